@@ -1,0 +1,1 @@
+"""Video domain adaptation by Adversarial Bipartite Graph learning."""

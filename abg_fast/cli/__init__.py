@@ -1,0 +1,1 @@
+"""The `abg-fast` command."""
