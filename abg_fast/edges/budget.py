@@ -1,0 +1,107 @@
+"""How a memory budget is spent: the size of a slab, and which slabs are kept."""
+
+import os
+from typing import NamedTuple
+
+import torch
+
+from ..errors import InputError
+from ..sizes import format_bytes
+from .precision import sum_type
+
+# Forward and backward hold about this many N x M matrices of sums besides the budget.
+MATRICES = 10
+
+_HOST_MEMORY = (
+    os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 16 << 30
+)
+_DEVICE_SHARE = 0.4  # keeps everything at 512 videos a side on an 80 GB card
+_HOST_BUDGET = 4 << 30  # keeps everything at the paper's shape, and is safe in a small container
+
+_CPU_SLAB = 4096  # pairs: stays in cache, yet long enough for the products to reach their rate
+_GPU_SLAB = 96 * 1024  # pairs: fills the chip with under 256 MiB of scratch at the paper's widths
+_FUSED_SPAN = 1024 * 1024  # pairs: the fused kernels' partial sums stay small
+
+
+class Shape(NamedTuple):
+    sources: int
+    targets: int
+    features: int
+    channels1: int
+    channels2: int
+
+
+class Plan(NamedTuple):
+    """Counts of source rows. What is kept is always the first rows, in whole slabs."""
+
+    slab: int  # rows handled at a time
+    span: int  # the same in passes that need no scratch because everything is kept
+    z1: int  # rows of Z1 kept
+    z2: int  # rows of Z2 kept
+    grad: int  # rows of the gradient of A1 kept within the backward pass
+
+
+def padded(width: int, backend: str) -> int:
+    """Kernels take widths in multiples of 32, which aligns every row."""
+    return width if backend == "torch" else -(-width // 32) * 32
+
+
+def device_memory(device: torch.device) -> int:
+    if device.type != "cuda":
+        return _HOST_MEMORY
+    from .gpu import total_memory
+
+    return total_memory(device.index)
+
+
+def default_budget(device: torch.device, pairs: int) -> int:
+    """A share of the device's whole memory. Free memory would make runs unrepeatable."""
+    total = device_memory(device)
+    budget = int(_DEVICE_SHARE * max(total - MATRICES * 4 * pairs, total // 8))
+    return budget if device.type == "cuda" else min(budget, _HOST_BUDGET)
+
+
+def row_scratch(shape: Shape, operand: torch.dtype, backend: str) -> int:
+    """Bytes of temporaries that one source row needs at the worst point of the backward pass."""
+    _, targets, d, h1, h2 = (*shape[:2], *(padded(width, backend) for width in shape[2:]))
+    if backend == "torch":
+        return targets * sum_type(operand).itemsize * (5 * h1 + 4 * h2 + 3 * d)
+    gaps = d // 16 if backend == "cuda" else d + d // 16
+    return targets * operand.itemsize * (3 * h1 + 2 * h2 + gaps)
+
+
+def make_plan(
+    shape: Shape, operand: torch.dtype, backend: str, device_type: str, budget: int, backward: bool
+) -> Plan:
+    """Spend `budget` bytes on one slab's scratch, then on Z2, Z1 and the gradient of A1.
+
+    That order saves the most recomputation per byte. Without `backward`, when only running
+    statistics are used, nothing is read twice and nothing is kept.
+    """
+    n, m = shape[:2]
+    scratch = row_scratch(shape, operand, backend)
+    if scratch > budget:
+        raise InputError(
+            f"a memory budget of {format_bytes(budget)} is too small: one source row against "
+            f"{m:,} target rows needs {format_bytes(scratch)}. Raise the budget or use fewer targets"
+        )
+    most = max(1, min((_CPU_SLAB if device_type == "cpu" else _GPU_SLAB) // m, budget // 2 // scratch))
+    slab = _even_share(n, most)
+    if not backward:
+        return Plan(slab, slab, 0, 0, 0)
+    left, kept = budget - slab * scratch, []
+    for channels in (shape.channels2, shape.channels1, shape.channels1):
+        row = m * padded(channels, backend) * operand.itemsize
+        rows = n if n * row <= left else left // row // slab * slab
+        left = left - rows * row if rows == n else 0
+        kept.append(rows)
+    span = slab
+    if backend == "cuda" and kept[2] == n:
+        partial_sums = m * (shape.features // 16 + shape.channels1 // 8 + 1)
+        span = _even_share(n, max(slab, min(_FUSED_SPAN // m, (left + slab * scratch) // partial_sums)))
+    return Plan(slab, span, z1=kept[1], z2=kept[0], grad=kept[2])
+
+
+def _even_share(total: int, most: int) -> int:
+    parts = -(-total // most)
+    return -(-total // parts)

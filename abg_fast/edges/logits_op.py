@@ -1,0 +1,96 @@
+"""The schedule as a pair of functional custom ops, so that autograd and torch.compile can carry it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import schedule
+from .budget import Plan, padded
+from .schedule import Inputs, Saved, Settings
+
+
+@contextmanager
+def on_device_of(x: Tensor) -> Iterator[None]:
+    """Make the tensor's device current, and suspend autocast, which stays on inside a custom op."""
+    with torch.autocast(x.device.type, enabled=False), torch.cuda.device(x.device) if x.is_cuda else nullcontext():
+        yield
+
+
+@torch.library.custom_op("abg_fast::edge_logits", mutates_args=())
+def edge_logits(
+    inputs: list[Tensor],
+    running1: Tensor | None,
+    running2: Tensor | None,
+    backend: str,
+    operand: torch.dtype,
+    plan: list[int],
+    eps: list[float],
+    pairs: int,
+    group: str,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """Logits, then the fields of `Saved`. The arguments after `running2` are `Settings`."""
+    settings = Settings(backend, operand, Plan(*plan), (eps[0], eps[1]), pairs, group)
+    with on_device_of(inputs[0]):
+        logits, saved = schedule.forward(Inputs(*inputs), running1, running2, settings)
+    return logits, *saved
+
+
+@edge_logits.register_fake
+def _(
+    inputs: list[Tensor], running1: Any, running2: Any, backend: str, operand: torch.dtype, plan: list[int], *_: Any
+) -> tuple[Tensor, ...]:
+    x, rows = Inputs(*inputs), Plan(*plan)
+    m, new = x.target.shape[0], x.source.new_empty
+    h2, h1 = (padded(width, backend) for width in x.w2.shape)
+    kept = new(rows.z1 * m, h1, dtype=operand), new(rows.z2 * m, h2, dtype=operand)
+    return new(x.source.shape[0], m), new(4, h1), new(4, h2), *kept
+
+
+@torch.library.custom_op("abg_fast::edge_logits_backward", mutates_args=())
+def edge_logits_backward(
+    grad: Tensor,
+    inputs: list[Tensor],
+    saved: list[Tensor],
+    batch: list[bool],
+    wanted: list[bool],
+    backend: str,
+    operand: torch.dtype,
+    plan: list[int],
+    eps: list[float],
+    pairs: int,
+    group: str,
+) -> list[Tensor]:
+    settings = Settings(backend, operand, Plan(*plan), (eps[0], eps[1]), pairs, group)
+    with on_device_of(grad):
+        return schedule.backward(grad, Inputs(*inputs), Saved(*saved), (batch[0], batch[1]), wanted, settings)
+
+
+@edge_logits_backward.register_fake
+def _(grad: Tensor, inputs: list[Tensor], saved: Any, batch: Any, wanted: list[bool], *_: Any) -> list[Tensor]:
+    return [x.new_empty(x.shape) for x, flag in zip(inputs, wanted, strict=True) if flag]
+
+
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    tensors, running1, running2, *ctx.settings = inputs
+    ctx.batch = [running1 is None, running2 is None]
+    ctx.wanted = [x.requires_grad for x in tensors]
+    ctx.save_for_backward(*tensors, *output[1:])
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)  # or every kept slab would get a gradient of zeros
+
+
+def _backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Any, ...]:
+    grads: list[Tensor | None] = [None] * len(ctx.wanted)
+    if grad is not None:
+        tensors, count = list(ctx.saved_tensors), len(Inputs._fields)
+        found = iter(
+            edge_logits_backward(grad, tensors[:count], tensors[count:], ctx.batch, ctx.wanted, *ctx.settings)
+        )
+        grads = [next(found) if flag else None for flag in ctx.wanted]
+    return grads, *[None] * (2 + len(ctx.settings))
+
+
+edge_logits.register_autograd(_backward, setup_context=_remember)

@@ -1,0 +1,171 @@
+"""The bipartite graph layers: Eq. 1 and 2 over frames, Eq. 6 and 7 over videos."""
+
+import re
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .edges.backends import Backend
+from .edges.checks import check_count, check_side
+from .edges.collectives import Share
+from .edges.network import EdgeNetwork
+from .edges.normalize import Normalized, Order, extend_edges, normalize_edges
+from .edges.parts import Pointwise, batch_norm
+from .edges.precision import Precision
+from .edges.torch_ops import SLOPE
+from .errors import InputError
+
+_AUTHORS_KEY = re.compile(r"(node2edge|edge2node)_net(\d+)\.(?:sim_)?network\.(conv0|norm0|conv1|norm1|conv_out)\.")
+_OUR_NAMES = {"conv0": "linear1", "norm0": "norm1", "conv1": "linear2", "norm1": "norm2", "conv_out": "score"}
+
+
+class GraphOutput(NamedTuple):
+    """Three lists with one entry a layer."""
+
+    edges: list[Tensor]
+    sources: list[Tensor]
+    targets: list[Tensor]
+
+
+class Update(NamedTuple):
+    """All that one layer computes."""
+
+    logits: Tensor
+    normalized: Normalized
+    source: Tensor
+    target: Tensor
+
+
+class NodeNetwork(nn.Module):
+    """The node update of Eq. 2: two Linear-BatchNorm-LeakyReLU layers, then dropout."""
+
+    def __init__(self, in_features: int, out_features: int, dropout: float) -> None:
+        super().__init__()
+        self.linear1 = Pointwise(in_features, 2 * out_features)
+        self.norm1 = nn.BatchNorm1d(2 * out_features)
+        self.linear2 = Pointwise(2 * out_features, out_features)
+        self.norm2 = nn.BatchNorm1d(out_features)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, rows: Tensor, share: Share | None = None) -> Tensor:
+        if not torch.is_autocast_enabled(rows.device.type):
+            rows = rows.to(self.linear1.weight.dtype)
+        rows = F.leaky_relu(batch_norm(self.norm1, self.linear1(rows), share), SLOPE)
+        return self.dropout(F.leaky_relu(batch_norm(self.norm2, self.linear2(rows), share), SLOPE))
+
+
+class GraphLayer(nn.Module):
+    def __init__(self, edge: EdgeNetwork, node: NodeNetwork) -> None:
+        super().__init__()
+        self.edge, self.node = edge, node
+
+    def forward(self, source: Tensor, target: Tensor, sources: Share, targets: Share) -> Update:
+        all_targets = targets.gather(target)
+        logits, backend = self.edge.scores(source, all_targets, sources)
+        normalized = normalize_edges(logits, self.edge.normalize, backend, sources.group)  # Eq. 1
+        edges = normalized.edges.to(source.dtype)
+        to_source, to_target = edges @ all_targets.to(edges.dtype), targets.scatter_sum(edges.T @ source)  # Eq. 2
+        source = self.node(torch.cat([source, to_source.to(source.dtype)], 1), sources)
+        target = self.node(torch.cat([target, to_target.to(target.dtype)], 1), targets)
+        return Update(logits, normalized, source, target)
+
+    def extend(self, rows: Tensor, others: Tensor, normalizers: Tensor, rows_are_targets: bool) -> Tensor:
+        """Update `rows`, each on its own, against stored nodes of the other domain."""
+        # |s - t| is symmetric, so the stored nodes can always stand as the source.
+        logits = self.edge.scores(others, rows, independent=True).logits
+        rows_first = rows_are_targets == (self.edge.normalize == "columns-first")
+        edges = extend_edges(logits, normalizers, rows_first).to(others.dtype)
+        return self.node(torch.cat([rows, edges.T @ others], 1))
+
+
+class FrameBipartiteGraph(nn.Module):
+    """Mixes every source frame with the target frames that resemble it, and the reverse.
+
+    A drop-in for `GraphNetwork` in the authors' code: the same arguments, results and parameter
+    order, and `load_state_dict` takes their keys.
+
+    Args:
+        in_features: The width of the inputs.
+        node_features: The edge network's hidden layers have twice this many channels, then this many.
+        edge_features: The width of the outputs. (The two names are the authors'.)
+        num_layers: How many times edges and nodes are updated.
+        dropout: For the edge network's channels and the nodes' outputs.
+        normalize, backend, precision: See `EdgeNetwork`.
+        memory_budget: Bytes for the edge networks' slabs, shared among the layers.
+        process_group: Makes one graph of the rows of all its processes. Each passes its own rows and
+            gets them back updated, with the edges from its source rows to everyone's target rows.
+    """
+
+    def __init__(
+        self,
+        in_features: int = 2048,
+        node_features: int = 512,
+        edge_features: int = 512,
+        num_layers: int = 1,
+        dropout: float = 0.2,
+        normalize: Order = "columns-first",
+        backend: Backend = "auto",
+        precision: Precision = "auto",
+        memory_budget: int | None = None,
+        process_group: "dist.ProcessGroup | None" = None,
+    ) -> None:
+        super().__init__()
+        check_count("edge_features", edge_features)
+        check_count("num_layers", num_layers, most=64)
+        self.in_features, self.process_group = in_features, process_group
+        self.layers: list[GraphLayer] = nn.ModuleList(  # type: ignore[assignment]
+            GraphLayer(
+                EdgeNetwork(width, node_features, dropout, normalize, backend, precision, memory_budget),
+                NodeNetwork(2 * width, edge_features, dropout),
+            )
+            for width in [in_features] + [edge_features] * (num_layers - 1)
+        )
+        self.limit_budget(1.0)
+
+    def limit_budget(self, share: float) -> None:
+        """Let the layers together use `share` of the memory budget."""
+        for layer in self.layers:
+            layer.edge.budget_share = share / len(self.layers)
+
+    def forward(self, source: Tensor, target: Tensor) -> GraphOutput:
+        """Take (rows, D) or (videos, K, D). Nodes come back shaped alike; edges are (N, M) over rows."""
+        for name, side in (("source", source), ("target", target)):
+            check_side(name, side, (2, 3), self.in_features, self.layers[0].edge.linear1.weight)
+        rows = source.flatten(0, -2), target.flatten(0, -2)
+        updates = self.propagate(*rows, *Share.exchange(*rows, self.process_group))
+        return GraphOutput(
+            [update.normalized.edges for update in updates],
+            [update.source.unflatten(0, source.shape[:-1]) for update in updates],
+            [update.target.unflatten(0, target.shape[:-1]) for update in updates],
+        )
+
+    def propagate(self, source: Tensor, target: Tensor, sources: Share, targets: Share) -> list[Update]:
+        """Run the layers on this process's share of the (rows, D) of each side."""
+        if self.training and min(sources.total, targets.total) < 2:
+            raise InputError(
+                f"BatchNorm needs two rows a side to train; source has {sources.total} and target "
+                f"{targets.total}. Give more rows, or call .eval()"
+            )
+        updates = []
+        for layer in self.layers:
+            updates.append(layer(source, target, sources, targets))
+            source, target = updates[-1].source, updates[-1].target
+        return updates
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        for key in [key for key in state_dict if key.startswith(prefix)]:
+            if match := _AUTHORS_KEY.match(key, len(prefix)):
+                network = "edge" if match[1] == "node2edge" else "node"
+                ours = f"{prefix}layers.{match[2]}.{network}.{_OUR_NAMES[match[3]]}.{key[match.end() :]}"
+                state_dict[ours] = state_dict.pop(key)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+
+class VideoBipartiteGraph(FrameBipartiteGraph):
+    """The same layer over whole videos (Eq. 6 and 7), whose inputs are 512 wide in the paper."""
+
+    def __init__(self, in_features: int = 512, *args: Any, **kwargs: Any) -> None:
+        super().__init__(in_features, *args, **kwargs)
