@@ -23,7 +23,7 @@ def class_names_of(source: Domain) -> tuple[str, ...]:
     if len(missing := np.flatnonzero(source.labels < 0)):
         raise InputError(
             f"{source.origin}: every source video needs a label, but these have none: "
-            + some(source.ids[video] for video in missing)
+            + some(source.ids[video] for video in missing.tolist())
         )
     names = source.class_names or tuple(str(number) for number in range(source.labels.max() + 1))
     if (source.labels == source.labels[0]).all():

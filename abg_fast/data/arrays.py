@@ -60,7 +60,8 @@ def _require_features(keys: list[str]) -> None:
 def _read_npz(path: Path) -> dict[str, Any]:
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         _require_features(archive.files)
-        if sum(member.file_size for member in archive.zip.infolist()) > MAX_NPZ_BYTES:
+        members: list[zipfile.ZipInfo] = archive.zip.infolist() if archive.zip else []
+        if sum(member.file_size for member in members) > MAX_NPZ_BYTES:
             raise InputError(
                 f"over {MAX_NPZ_BYTES >> 30} GiB unpacked; save it as .safetensors or .npy files"
             )

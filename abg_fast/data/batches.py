@@ -46,7 +46,7 @@ class BatchStream:
     ) -> None:
         if min(len(domain), batch_size, frames) < 1:
             raise InputError(
-                f"{domain.origin}: cannot draw {batch_size} videos of {frames} frames from {len(domain)} videos"
+                f"{domain.origin}: cannot draw {batch_size} videos of {frames} frames from {len(domain)}"
             )
         self.batch_size = min(batch_size, len(domain))
         self._domain, self._frames, self._share, self._next = domain, frames, share, start

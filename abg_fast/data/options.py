@@ -31,7 +31,7 @@ class ReadOptions:
     cache: Path | None = None
     """Where extracted and packed features are kept. Default: abg-fast in $XDG_CACHE_HOME or ~/.cache."""
     workers: int | None = None
-    """Processes that decode videos and read feature files; 0 for none. Default: one a core, up to 16."""
+    """How many videos to decode or read at once; 0 for no workers. Default: one a core, up to 16."""
 
     def __post_init__(self) -> None:
         for name, (low, high) in _LIMITS.items():

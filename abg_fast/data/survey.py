@@ -1,0 +1,79 @@
+"""The quick look at one input: what it is, and everything wrong with it that shows without decoding."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from abg_fast.data.arrays import ARRAY_SUFFIXES, read_arrays
+from abg_fast.data.class_file import ClassFile
+from abg_fast.data.domain import Domain
+from abg_fast.data.feature_files import survey_features
+from abg_fast.data.folders import scan_folder
+from abg_fast.data.items import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Listing, find_item
+from abg_fast.data.labelling import apply_class_file
+from abg_fast.data.lists import read_list
+from abg_fast.data.options import ReadOptions
+from abg_fast.data.pack import is_pack, open_pack
+from abg_fast.data.problems import Problems
+from abg_fast.data.unread import Unread
+from abg_fast.errors import InputError
+from abg_fast.files import PARTIAL_SUFFIX
+
+Surveyed = Domain | Unread | Listing
+"""An input that is ready, one whose feature files are still to read, or one with videos to extract."""
+
+_ADVICE = {
+    (PARTIAL_SUFFIX,): "was left by an interrupted run: run that command again",
+    (".pt", ".pth", ".pkl", ".pickle"): "is a pickle: save the features as .npz or .safetensors",
+    (".t7", *IMAGE_SUFFIXES): "is a single frame: give its folder",
+    (".xlsx", ".xls", ".ods", ".json"): "is not a supported list: save it as CSV",
+    (".zip", ".tar", ".gz", ".rar", ".7z"): "is an archive: unpack it first",
+}
+
+
+def survey(
+    path: Path, options: ReadOptions, classes: ClassFile | None, problems: Problems
+) -> Surveyed | None:
+    """Faults go to `problems`. The result then covers only the sound videos, or is None."""
+    suffix = path.suffix.lower()
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    listed = False
+    if path.is_dir():
+        listing = scan_folder(path, problems)
+    elif suffix == ".pack" or is_pack(path):
+        return _with_classes(open_pack(path)[0], classes)
+    elif suffix in ARRAY_SUFFIXES:
+        return _with_classes(read_arrays(path), classes)
+    elif suffix in VIDEO_SUFFIXES:
+        listing = Listing(str(path), [find_item(path.name, path, str(path))])
+    elif advice := next((text for suffixes, text in _ADVICE.items() if suffix in suffixes), None):
+        raise InputError(f"{path} {advice}")
+    else:
+        listing, listed = read_list(path, options.root, problems), True
+    if not listing.items:
+        return None
+    if classes:
+        with problems.catching():
+            listing = _listing_with_classes(listing, classes, listed)
+    kinds = {item.kind.needs_backbone: item for item in listing.items}
+    if len(kinds) > 1:
+        raise InputError(f"{path} mixes video ({kinds[True].path}) with features ({kinds[False].path})")
+    return listing if True in kinds else survey_features(listing, options.workers, problems)
+
+
+def _with_classes(domain: Domain, classes: ClassFile | None) -> Domain:
+    if classes is None:
+        return domain
+    labels = apply_class_file(
+        classes, domain.labels, domain.class_names, lambda row: f"{domain.origin}: video {domain.ids[row]}"
+    )
+    return replace(domain, labels=labels, class_names=classes.names)
+
+
+def _listing_with_classes(listing: Listing, classes: ClassFile, listed: bool) -> Listing:
+    items = listing.items
+    folders = [Path(item.id).parent.name for item in items] if listed else []
+    labels = apply_class_file(
+        classes, listing.labels, listing.class_names, lambda row: items[row].where, folders
+    )
+    return replace(listing, labels=labels, class_names=classes.names)
