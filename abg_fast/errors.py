@@ -1,4 +1,4 @@
-"""The error that users are meant to read."""
+"""The errors that users are meant to read."""
 
 import importlib
 from types import ModuleType
@@ -6,6 +6,10 @@ from types import ModuleType
 
 class InputError(ValueError):
     """Something the user gave cannot be used. The message says what, where, and what to do."""
+
+
+class TrainingError(RuntimeError):
+    """A run stopped before its end. The message says why, and how to go on."""
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

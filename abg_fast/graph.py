@@ -33,6 +33,7 @@ class GraphOutput(NamedTuple):
 class Update(NamedTuple):
     """All that one layer computes."""
 
+    inputs: tuple[Tensor, Tensor]
     logits: Tensor
     normalized: Normalized
     source: Tensor
@@ -68,9 +69,9 @@ class GraphLayer(nn.Module):
         normalized = normalize_edges(logits, self.edge.normalize, backend, sources.group)  # Eq. 1
         edges = normalized.edges.to(source.dtype)
         to_source, to_target = edges @ all_targets.to(edges.dtype), targets.scatter_sum(edges.T @ source)  # Eq. 2
-        source = self.node(torch.cat([source, to_source.to(source.dtype)], 1), sources)
-        target = self.node(torch.cat([target, to_target.to(target.dtype)], 1), targets)
-        return Update(logits, normalized, source, target)
+        new_source = self.node(torch.cat([source, to_source.to(source.dtype)], 1), sources)
+        new_target = self.node(torch.cat([target, to_target.to(target.dtype)], 1), targets)
+        return Update((source, target), logits, normalized, new_source, new_target)
 
     def extend(self, rows: Tensor, others: Tensor, normalizers: Tensor, rows_are_targets: bool) -> Tensor:
         """Update `rows`, each on its own, against stored nodes of the other domain."""

@@ -39,6 +39,7 @@ class Plan(NamedTuple):
     z1: int  # rows of Z1 kept
     z2: int  # rows of Z2 kept
     grad: int  # rows of the gradient of A1 kept within the backward pass
+    bytes: int  # what all of that takes
 
 
 def padded(width: int, backend: str) -> int:
@@ -88,18 +89,18 @@ def make_plan(
     most = max(1, min((_CPU_SLAB if device_type == "cpu" else _GPU_SLAB) // m, budget // 2 // scratch))
     slab = _even_share(n, most)
     if not backward:
-        return Plan(slab, slab, 0, 0, 0)
-    left, kept = budget - slab * scratch, []
+        return Plan(slab, slab, 0, 0, 0, slab * scratch)
+    used, kept, full = slab * scratch, [], False
     for channels in (shape.channels2, shape.channels1, shape.channels1):
         row = m * padded(channels, backend) * operand.itemsize
-        rows = n if n * row <= left else left // row // slab * slab
-        left = left - rows * row if rows == n else 0
+        rows = 0 if full else n if used + n * row <= budget else (budget - used) // row // slab * slab
+        used, full = used + rows * row, rows < n
         kept.append(rows)
     span = slab
     if backend == "cuda" and kept[2] == n:
         partial_sums = m * (shape.features // 16 + shape.channels1 // 8 + 1)
-        span = _even_share(n, max(slab, min(_FUSED_SPAN // m, (left + slab * scratch) // partial_sums)))
-    return Plan(slab, span, z1=kept[1], z2=kept[0], grad=kept[2])
+        span = _even_share(n, max(slab, min(_FUSED_SPAN // m, (budget - used + slab * scratch) // partial_sums)))
+    return Plan(slab, span, z1=kept[1], z2=kept[0], grad=kept[2], bytes=used)
 
 
 def _even_share(total: int, most: int) -> int:

@@ -1,0 +1,1 @@
+"""ABG, its baselines and their losses. Nothing here meets a kernel."""

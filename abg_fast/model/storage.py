@@ -1,0 +1,58 @@
+"""The saved model: weights, configuration, class names and context in one file."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import torch
+
+from ..errors import InputError
+from ..tensor_files import Format
+from .prediction import LayerContext, require_context
+
+if TYPE_CHECKING:
+    from .abg import ABG
+
+MODEL_FILE = "model.safetensors"
+FORMAT = Format("model", 1)
+
+
+def model_path(path: str | PathLike[str]) -> Path:
+    path = Path(path)
+    return path if path.suffix == ".safetensors" or path.is_file() else path / MODEL_FILE
+
+
+def save(model: "ABG", path: str | PathLike[str]) -> None:
+    tensors = {f"weights/{name}": value for name, value in model.state_dict().items()}
+    for index, layer in enumerate(require_context(model)):
+        tensors |= {f"context/{index}/{name}": value for name, value in layer._asdict().items()}
+    header = {
+        "in_features": model.in_features,
+        "class_names": model.class_names,
+        "architecture": asdict(model.config),
+        "backbone": model.backbone,
+    }
+    FORMAT.write(model_path(path), tensors, header)
+
+
+def load(path: str | PathLike[str], build: Callable[..., "ABG"]) -> "ABG":
+    file = model_path(path)
+    if not file.is_file():
+        raise InputError(f"{file} does not exist: give the folder of a finished run, or its {MODEL_FILE}")
+    tensors, header = FORMAT.read(file)
+    names = header["class_names"]
+    with torch.random.fork_rng(devices=[]):
+        model = build(header["in_features"], len(names), class_names=names, **header["architecture"])
+    weights = {name.removeprefix("weights/"): x for name, x in tensors.items() if name.startswith("weights/")}
+    try:
+        model.to(weights["classifier.weight"].dtype).load_state_dict(weights)
+        model.context = [
+            LayerContext(*(tensors[f"context/{index}/{name}"] for name in LayerContext._fields))
+            for index in range(model.recipe.graphs * model.config.graph_layers)
+        ]
+    except (KeyError, RuntimeError) as error:
+        raise InputError(f"{file} does not hold the tensors that its header describes: {error}") from error
+    model.backbone = header["backbone"]
+    return model

@@ -1,0 +1,44 @@
+"""Versioned safetensors files: tensors and one JSON header, with nothing that can be executed."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from .errors import InputError
+from .files import atomic_path
+
+
+class DamagedFile(InputError):
+    """The file is cut short, or is not safetensors."""
+
+
+class Format(NamedTuple):
+    name: str
+    version: int
+
+    def write(self, path: Path, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
+        # Copies, because safetensors refuses views that share memory, such as cuDNN's RNN weights.
+        copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+        metadata = {"abg_fast": json.dumps({"format": self.name, "version": self.version, **header})}
+        with atomic_path(path) as scratch:
+            scratch.write_bytes(safetensors.torch.save(copies, metadata))
+
+    def read(self, path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                header = json.loads((file.metadata() or {}).get("abg_fast", "{}"))
+                if header.get("format") != self.name:
+                    raise InputError(f"{path} is not an abg_fast {self.name}")
+                if header["version"] > self.version:
+                    raise InputError(
+                        f"{path} has {self.name} format {header['version']}, and this abg_fast reads "
+                        f"up to {self.version}: upgrade abg_fast"
+                    )
+                return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
+        except (safetensors.SafetensorError, json.JSONDecodeError) as error:
+            raise DamagedFile(f"{path} is truncated, or not a {self.name}: {error}") from error

@@ -1,0 +1,56 @@
+"""Checkpoints: weights, momenta and a step number. Batches and dropout follow from that number."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from ..errors import InputError, TrainingError
+from ..tensor_files import DamagedFile, Format
+
+log = logging.getLogger("abg_fast")
+
+FORMAT = Format("checkpoint", 1)
+_KEPT = 2
+
+
+def _oldest_first(folder: Path) -> list[Path]:
+    return sorted(folder.glob("step-*.safetensors"))
+
+
+def save(folder: Path, step: int, model: nn.Module, momenta: Mapping[str, Tensor]) -> None:
+    """Older checkpoints are removed only once this one is whole."""
+    tensors = {f"weights/{name}": value for name, value in model.state_dict().items()}
+    tensors |= {f"momenta/{name}": value for name, value in momenta.items()}
+    path = folder / f"step-{step:010d}.safetensors"
+    try:
+        FORMAT.write(path, tensors, {"step": step})
+    except OSError as error:
+        raise TrainingError(
+            f"cannot write {path}: {error.strerror}. Earlier checkpoints are intact: "
+            "make room, then run again with --resume"
+        ) from error
+    for old in [other for other in _oldest_first(folder) if other <= path][:-_KEPT]:
+        old.unlink()
+
+
+def restore(folder: Path, model: nn.Module) -> tuple[int, dict[str, Tensor]]:
+    """Load the newest whole checkpoint into `model`. Returns its step and momenta, or 0 and none."""
+    paths = _oldest_first(folder)
+    for path in reversed(paths):
+        try:
+            tensors, header = FORMAT.read(path)
+        except DamagedFile as error:
+            log.warning("Passing over a checkpoint: %s", error)
+            continue
+        weights, momenta = (
+            {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+            for prefix in ("weights/", "momenta/")
+        )
+        model.load_state_dict(weights)
+        log.info("Resuming after step %d.", header["step"])
+        return header["step"], momenta
+    if paths:
+        raise InputError(f"every checkpoint in {folder} is damaged; start again with --overwrite")
+    return 0, {}

@@ -1,0 +1,77 @@
+"""The run folder: what it holds, and when it may be written to."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..files import PARTIAL_SUFFIX, write_text
+from ..model.storage import MODEL_FILE
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.settings = path / "run.json"  # written first
+        self.metrics = path / "metrics.jsonl"
+        self.checkpoints = path / "checkpoints"
+        self.tensorboard = path / "tensorboard"
+        self.model = path / MODEL_FILE
+        self.predictions = path / "predictions.csv"
+        self.analysis = path / "analysis.safetensors"
+        self.report = path / "report.html"
+        self.summary = path / "summary.json"  # written last
+
+    def check(self, resume: bool = False, overwrite: bool = False) -> None:
+        """Refuse a folder that holds anything, unless asked to go on with its run or to replace it."""
+        if resume and overwrite:
+            raise InputError("choose --resume or --overwrite, not both")
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file; a run needs a folder")
+        used = self.path.is_dir() and any(not entry.name.endswith(PARTIAL_SUFFIX) for entry in self.path.iterdir())
+        if not used or overwrite or (resume and self.settings.exists()):
+            return
+        advice = "--resume to go on with its run, --overwrite" if self.settings.exists() else "--overwrite"
+        raise InputError(f"{self.path} is not empty: choose another folder, or add {advice} to replace its run files")
+
+    def begin(self, settings: dict[str, Any], resume: bool, overwrite: bool) -> None:
+        self.check(resume, overwrite)
+        for scratch in [*self.path.glob(f".*{PARTIAL_SUFFIX}"), *self.checkpoints.glob(f".*{PARTIAL_SUFFIX}")]:
+            scratch.unlink()
+        if resume and self.settings.exists():
+            self._check_same(settings)
+            return
+        if overwrite:
+            self._clear()
+        write_json(self.settings, settings)
+
+    def _check_same(self, now: dict[str, Any]) -> None:
+        then = read_json(self.settings)
+        changes = [
+            f"{name} was {then['options'][name]} and is now {value}"
+            for name, value in now["options"].items()
+            if then["options"].get(name, value) != value
+        ]
+        changes += [f"the {side} data differs" for side, digest in now["data"].items() if then["data"][side] != digest]
+        if changes:
+            raise InputError(f"cannot resume {self.path}: {'; '.join(changes)}. Repeat the first command with --resume")
+
+    def _clear(self) -> None:
+        """Remove what a run writes, and nothing else."""
+        files = (self.summary, self.report, self.analysis, self.predictions, self.model, self.metrics)
+        for file in (*files, *self.checkpoints.glob("step-*.safetensors")):
+            file.unlink(missing_ok=True)
+        if self.settings.exists() and self.tensorboard.is_dir():
+            shutil.rmtree(self.tensorboard)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}") from error

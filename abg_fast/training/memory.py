@@ -1,0 +1,68 @@
+"""What a batch will cost in memory, worked out before the first step."""
+
+from bisect import bisect_left
+from typing import NamedTuple
+
+import torch
+
+from ..edges.budget import MATRICES, Plan, device_memory
+from ..edges.checks import MAX_ROWS
+from ..edges.precision import operand_type
+from ..errors import InputError
+from ..model.abg import ABG
+from ..sizes import format_bytes
+
+_USABLE = 0.92  # of the device; the rest is the context's, the libraries' and the allocator's
+
+
+class Batch(NamedTuple):
+    """One process's part of a step, in videos."""
+
+    sources: int
+    targets: int
+
+    def shrunk(self, share: float) -> "Batch":
+        return Batch(*(max(1, int(videos * share)) for videos in self))
+
+
+def _estimate(model: ABG, batch: Batch, bfloat16: bool) -> tuple[int, list[tuple[str, int, Plan]]]:
+    """Bytes in all, and each graph layer's level, source rows and plan."""
+    weight, config = model.classifier.weight, model.config
+    size = weight.element_size()
+    operand = torch.bfloat16 if bfloat16 else operand_type("auto", weight.dtype, weight.device.type)
+    # Weights, gradients and momenta; then each frame's activations and their gradients.
+    total = 3 * size * sum(parameter.numel() for parameter in model.parameters())
+    total += size * sum(batch) * config.frames * (8 * model.in_features + 12 * config.width * config.graph_layers)
+    plans = []
+    for level, graph, rows in (("Frame", model.frame_graph, config.frames), ("Video", model.video_graph, 1)):
+        n, m = batch.sources * rows, batch.targets * rows
+        if max(n, m) > MAX_ROWS:
+            raise InputError(f"{max(n, m):,} frames a side is over the limit of {MAX_ROWS:,}")
+        for layer in () if graph is None else graph.layers:
+            plan = layer.edge.plan(n, m, weight.device, operand, backward=True)
+            total += plan.bytes + MATRICES * size * n * m
+            plans.append((level, n, plan))
+    return total, plans
+
+
+def check_memory(model: ABG, batch: Batch, batch_size: int, bfloat16: bool) -> list[str]:
+    """Say how much each graph layer keeps, or refuse a batch that cannot fit and name one that can."""
+    available = int(_USABLE * device_memory(model.classifier.weight.device))
+
+    def problem(size: int) -> str:
+        try:
+            needed = _estimate(model, batch.shrunk(size / batch_size), bfloat16)[0]
+        except InputError as error:
+            return str(error)
+        fits = needed <= available
+        return "" if fits else f"it needs about {format_bytes(needed)} and the device has {format_bytes(available)}"
+
+    if cause := problem(batch_size):
+        largest = bisect_left(range(2, batch_size), True, key=lambda size: bool(problem(size))) + 1
+        advice = f"--batch-size {largest} would fit" if largest >= 2 else "No batch size would fit"
+        raise InputError(f"a batch of {batch_size} videos cannot run: {cause}. {advice}")
+    return [
+        f"{level} graph: {format_bytes(plan.bytes)}; keeps {plan.z2 / n:.0%} of Z2, {plan.z1 / n:.0%} of Z1 and "
+        f"{plan.grad / n:.0%} of its gradient, and recomputes {'nothing' if plan.grad == n else 'the rest'}."
+        for level, n, plan in _estimate(model, batch, bfloat16)[1]
+    ]

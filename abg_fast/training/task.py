@@ -1,0 +1,89 @@
+"""A run's checked data, and which target labels training may see."""
+
+import hashlib
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..data import Domain, align, class_names_of
+from ..errors import InputError
+from ..model.methods import RECIPES
+from .config import TrainConfig
+
+log = logging.getLogger("abg_fast")
+
+# Streams of randomness that follow from the seed.
+SOURCE_BATCHES, TARGET_BATCHES, DROPOUT, REVEALED, CONTEXT = range(5)
+
+
+@dataclass(frozen=True)
+class Task:
+    source: Domain
+    target: Domain
+    test: Domain | None
+    class_names: tuple[str, ...]
+    labelled: Domain  # what the classifier is fitted to: the source, except in target-only
+    seen: np.ndarray  # the target labels that training uses, -1 elsewhere
+    hidden: np.ndarray  # the others, which only measure it
+
+    @staticmethod
+    def prepare(source: Domain, target: Domain, test: Domain | None, config: TrainConfig) -> "Task":
+        names = class_names_of(source)
+        source, target = (align(side, names, source.width, source.backbone) for side in (source, target))
+        test = None if test is None else align(test, names, source.width, source.backbone or target.backbone)
+        labels = np.full(len(target), -1) if target.labels is None else target.labels
+        seen = _reveal(labels, target.origin, config)
+        labelled = source
+        if config.method == "target-only":
+            labelled = target if (seen >= 0).all() else target.select(seen >= 0)
+        for domain in (labelled, target) if RECIPES[config.method].sees_target else (labelled,):
+            if len(domain) < 2:
+                raise InputError(f"{domain.origin} gives {len(domain)} video to train on; training needs two")
+        return Task(source, target, test, names, labelled, seen, np.where(seen < 0, labels, -1))
+
+    def fit(self, config: TrainConfig) -> TrainConfig:
+        """The configuration with its frames and steps settled for this data."""
+        frames = min(config.frames, max(self.source.longest, self.target.longest))
+        if frames < config.frames:
+            log.info("Using %d frames a video, the length of the longest.", frames)
+        larger = max(len(self.source), len(self.target))
+        steps = config.steps or config.epochs * -(-larger // config.batch_size)
+        return replace(config, frames=frames, steps=steps)
+
+    def class_weights(self) -> np.ndarray:
+        """Inverse frequencies. A class with no video is never a label, so its weight is unused."""
+        assert self.labelled.labels is not None
+        return len(self.labelled) / np.bincount(self.labelled.labels, minlength=len(self.class_names)).clip(1)
+
+    def fingerprint(self) -> dict[str, str]:
+        """Digests that tell whether a run is being resumed on the same data. Frames are sampled."""
+
+        def digest(domain: Domain, labels: np.ndarray | None) -> str:
+            sample = domain.frames[:: max(1, len(domain.frames) // 4096)].astype(np.float32)
+            arrays = (domain.offsets, sample, np.asarray(labels, np.int64))
+            return hashlib.sha256(b"".join(a.tobytes() for a in arrays) + repr(self.class_names).encode()).hexdigest()
+
+        return {"source": digest(self.source, self.source.labels), "target": digest(self.target, self.seen)}
+
+
+def _reveal(labels: np.ndarray, origin: str, config: TrainConfig) -> np.ndarray:
+    known = np.flatnonzero(labels >= 0)
+    share = 0.0 if config.method == "source-only" else config.labelled_share
+    if config.method == "target-only":
+        share = share or 1.0
+    if share and not len(known):
+        asked = "target-only" if config.method == "target-only" else f"labelled_share {share}"
+        raise InputError(f"{asked} needs target labels, and {origin} has none")
+    if len(known) and not share and config.method != "source-only":
+        log.info(
+            "%d of %d target videos have labels. They are used only to measure accuracy; "
+            "to train on them, add --labelled-share 1 (or a smaller share).",
+            len(known),
+            len(labels),
+        )
+    count = max(1, round(share * len(known))) if share else 0
+    chosen = np.random.default_rng([config.seed, REVEALED]).permutation(known)[:count]
+    seen = np.full_like(labels, -1)
+    seen[chosen] = labels[chosen]
+    return seen

@@ -1,0 +1,68 @@
+"""The processes of one job: those that torchrun started, or just this one."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+
+from ..errors import InputError, TrainingError
+from ..model.prediction import choose_device
+
+
+@dataclass(frozen=True)
+class World:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+    control: "dist.ProcessGroup | None" = None  # on the CPU, so that agreeing never waits for the GPU
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def share(self, videos: int) -> slice:
+        """This process's rows of a batch. Shares differ by at most one video."""
+        return slice(videos * self.rank // self.size, videos * (self.rank + 1) // self.size)
+
+    def largest(self, value: int) -> int:
+        """The largest of the processes' values."""
+        if self.control is None:
+            return value
+        tensor = torch.tensor(value)
+        dist.all_reduce(tensor, dist.ReduceOp.MAX, self.control)
+        return int(tensor)
+
+
+def is_leader() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+@contextmanager
+def joined(device: str | None) -> Iterator[World]:
+    ours = "TORCHELASTIC_RUN_ID" in os.environ and not dist.is_initialized()
+    if not (ours or (dist.is_available() and dist.is_initialized())):
+        yield World(choose_device(device))
+        return
+    place = choose_device(device)
+    if place.type == "cuda" and device in (None, "cuda"):
+        index = int(os.environ.get("LOCAL_RANK", place.index))
+        if index >= torch.cuda.device_count():
+            raise InputError(f"more processes than the {torch.cuda.device_count()} GPUs; lower --nproc-per-node")
+        place = torch.device("cuda", index)
+        torch.cuda.set_device(place)
+    if ours:
+        dist.init_process_group("nccl" if place.type == "cuda" else "gloo")
+    world = World(place, dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo"))
+    try:
+        yield world
+    except RuntimeError as error:
+        if not (isinstance(error, dist.DistError) or "gloo" in str(error).lower()):
+            raise
+        raise TrainingError(
+            f"process {world.rank} lost contact with another, which has probably died. "
+            "Run again with --resume to go on from the last checkpoint"
+        ) from error
+    dist.destroy_process_group(None if ours else world.control)
