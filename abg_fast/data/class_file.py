@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from abg_fast.data.columns import LABEL_HEADINGS, heading
@@ -36,6 +37,7 @@ def read_class_file(path: Path) -> ClassFile:
         del lines[0]
     numbered = 2 * sum(bool(_ID_THEN_NAME.fullmatch(line.text)) for line in lines) > len(lines)
     if not numbered:
+        _refuse_title(path, lines)
         _refuse_trailing_ids(path, lines)
     groups = _group(path, lines, numbered)
     names = tuple("+".join(group) for group in groups.values())
@@ -75,6 +77,15 @@ def _is_header(text: str) -> bool:
     """`id,name` or `class name`, but not `action` or `target`, which alone may well be classes."""
     words = [heading(word) for word in re.split(r'[\s,;:"]+', text) if heading(word)]
     return _HEADINGS.issuperset(words) and words not in (["action"], ["target"], ["tag"], ["number"])
+
+
+def _refuse_title(path: Path, lines: list[Line]) -> None:
+    """Among bare names, a title would be class 0 and shift all the others."""
+    number, text = lines[0]
+    gaps = [after.number - before.number for before, after in pairwise(lines)]
+    set_apart = " " in text and len(gaps) > 1 and gaps[0] > max(gaps[1:])
+    if set_apart or text.startswith("# ") or text.endswith(":"):
+        raise InputError(f"{path} line {number}: {text!r} looks like a title; remove it, or write `id name`")
 
 
 def _refuse_trailing_ids(path: Path, lines: list[Line]) -> None:

@@ -52,9 +52,9 @@ def _walk(top: Path, parts: tuple[str, ...]) -> Iterator[_Found]:
     entries = visible(top.joinpath(*parts))
     folders = {entry.name for entry in entries if entry.is_dir()}
     files = {entry.name for entry in entries if entry.name.lower().endswith(FILE_SUFFIXES)} - folders
-    if len(parts) == 2 and (files or folders) and not frame_names(entries):
+    if len(parts) == 2 and (files or (folders and not frame_names(entries))):
         raise InputError(
-            f"{top.joinpath(*parts, min(files | folders))} lies too deep to tell its class: give a folder "
+            f"{top.joinpath(*parts, min(files or folders))} lies too deep to tell its class: give a folder "
             f"that holds the class folders, such as {top / parts[0]}, or list the videos in a text file"
         )
     if len(parts) == 2 or not (files or folders):

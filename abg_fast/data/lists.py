@@ -20,8 +20,8 @@ from abg_fast.data.values import MAX_CLASSES
 from abg_fast.errors import InputError
 
 SAMPLED_LINES = 32
-_NO_LABEL = (None, "", "-1", "-1.0")
-_GAPS = ("na", "n/a", "#n/a", "nan", "null", "none")  # among numbers only: `none` may name a class
+_NO_LABEL = ("", "na", "n/a", "#n/a", "nan")
+_NO_NUMBER = ("none", "null")  # gaps among numbers only, since they may name a class
 
 
 def read_list(path: Path, root: Path | None, problems: Problems) -> Listing:
@@ -61,6 +61,8 @@ def _choose_layout(path: Path, root: Path | None, lines: list[Line]) -> tuple[La
     trials = []
     for layout in candidate_layouts(lines):
         rows = [row for line in sample if line.number != layout.header and (row := layout.split(line.text))]
+        if not layout.header and len(layout.columns) > 2 and not any(row.label for row in rows):
+            rows = []  # a separator at the end of every line does not begin another column
         for base in candidate_bases(path, root, rows):
             trials.append((sum(base.find(row) is not None for row in rows), layout, base, rows))
     found, layout, base, rows = max(trials, key=lambda trial: trial[0])
@@ -119,13 +121,16 @@ def _read_labels(
     items: list[Item], written: list[str | None], problems: Problems
 ) -> tuple[np.ndarray, tuple[str, ...] | None]:
     """A column is numbers if most of it is; one typo must not turn every label into a name."""
-    names = [None if label in _NO_LABEL else label for label in written]
-    numeric = [whole_number(name) is not None for name in names if name and name.casefold() not in _GAPS]
+    names = [
+        None if not text or text.casefold() in _NO_LABEL or whole_number(text) == -1 else text
+        for text in written
+    ]
+    numeric = [whole_number(name) is not None for name in names if name and name.casefold() not in _NO_NUMBER]
     if any(names) and 2 * sum(numeric) <= len(numeric):
         return number_names(names)
     labels = np.full(len(items), -1, dtype=np.int64)
     for video, name in enumerate(names):
-        if name is None or name.casefold() in _GAPS:
+        if name is None or name.casefold() in _NO_NUMBER:
             continue
         number = whole_number(name)
         if number is None or not -1 <= number < MAX_CLASSES:

@@ -4,16 +4,16 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 
 import numpy as np
 
-_WHOLE_NUMBER = re.compile(r"([+-]?[0-9]{1,18})(?:\.0*)?")
+_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,18}(\.[0-9]*([eE][+-]?[0-9]{1,2})?)?")
 
 
 def whole_number(text: str) -> int | None:
-    """The value of "3", or of "3.0", which pandas writes in a column that has gaps."""
-    match = _WHOLE_NUMBER.fullmatch(text)
-    return int(match[1]) if match else None
+    """The value of "3", also as pandas ("3.0") and np.savetxt ("3.0e+00") write it."""
+    return int(value) if _WHOLE_NUMBER.fullmatch(text) and (value := Decimal(text)) == int(value) else None
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
@@ -39,14 +39,15 @@ class NameIndex:
         self._loose: dict[str, set[int]] = defaultdict(set)
         for number, name in names:
             self._exact[name] = number
-            self._loose[_loosely(name)].add(number)
+            self._loose[loosely(name)].add(number)
 
     def find(self, name: str) -> int | None:
         if name in self._exact:
             return self._exact[name]
-        numbers = self._loose.get(_loosely(name), set())
+        numbers = self._loose.get(loosely(name), set())
         return next(iter(numbers)) if len(numbers) == 1 else None
 
 
-def _loosely(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+def loosely(name: str) -> str:
+    """A name without its case, spacing or choice of Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

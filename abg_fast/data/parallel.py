@@ -1,7 +1,9 @@
 """Reading many videos at once, in order and in bounded memory."""
 
+import multiprocessing
 import os
 import sys
+import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -54,15 +56,31 @@ def _in_threads(attempt: Callable[[Item], Result], items: Sequence[Item], worker
 
 
 def _in_processes(attempt: Callable[[Any], Result], items: Any, workers: int) -> Iterator[Result]:
-    """`torch.load` is mostly Python. A loader's workers keep order, and exit if this process is killed."""
+    """`torch.load` is mostly Python, so threads would take turns."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
         # Its own generator, or the loader would draw from the caller's and change a seeded run.
         return iter(
             DataLoader(
-                items, batch_size=None, num_workers=workers, collate_fn=attempt, generator=torch.Generator()
+                items,
+                batch_size=None,
+                num_workers=workers,
+                collate_fn=attempt,
+                worker_init_fn=_end_with_parent,
+                generator=torch.Generator(),
             )
         )
+
+
+def _end_with_parent(_worker: int) -> None:
+    """After a kill, a worker would wait for ever to hand over its last result."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _attempt(read: Callable[[Item], np.ndarray], item: Item) -> Result:

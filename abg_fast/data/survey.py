@@ -11,6 +11,7 @@ from abg_fast.data.folders import scan_folder
 from abg_fast.data.items import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Listing, find_item
 from abg_fast.data.labelling import apply_class_file
 from abg_fast.data.lists import read_list
+from abg_fast.data.names import loosely
 from abg_fast.data.options import ReadOptions
 from abg_fast.data.pack import is_pack, open_pack
 from abg_fast.data.problems import Problems
@@ -49,12 +50,14 @@ def survey(
     elif advice := next((text for suffixes, text in _ADVICE.items() if suffix in suffixes), None):
         raise InputError(f"{path} {advice}")
     else:
-        listing, listed = read_list(path, options.root, problems), True
+        listing, listed = read_list(path, options.root and Path(options.root), problems), True
     if not listing.items:
         return None
     if classes:
         with problems.catching():
             listing = _listing_with_classes(listing, classes, listed)
+    elif listed:
+        problems.lines += _spellings_of_one_name(listing)
     kinds = {item.kind.needs_backbone: item for item in listing.items}
     if len(kinds) > 1:
         raise InputError(f"{path} mixes video ({kinds[True].path}) with features ({kinds[False].path})")
@@ -77,3 +80,16 @@ def _listing_with_classes(listing: Listing, classes: ClassFile, listed: bool) ->
         classes, listing.labels, listing.class_names, lambda row: items[row].where, folders
     )
     return replace(listing, labels=labels, class_names=classes.names)
+
+
+def _spellings_of_one_name(listing: Listing) -> list[str]:
+    """`Run` and `run` in one column are more likely a slip than two classes."""
+    if listing.labels is None or listing.class_names is None:
+        return []
+    first: dict[str, str] = {}
+    return [
+        f"{listing.items[(listing.labels == label).argmax()].where}: is {name} the class {other}? "
+        "Spell both alike, or list the classes with --classes"
+        for label, name in enumerate(listing.class_names)
+        if (other := first.setdefault(loosely(name), name)) != name
+    ]

@@ -86,6 +86,7 @@ def test_labels_get_the_right_names(tmp_path, text, labels, expected):
         ("a\nb\nc", [1, 2], "from 0 or from 1"),
         ("My study\n0 a\n1 b", [0], "classes.txt line 1: expected `id name`"),
         ("0 a\n1 b\n2 a", [0], "classes.txt line 3: a is already a class, on line 1"),
+        ("My study\n\na\nb", [0], "line 1: 'My study' looks like a title"),
         ("walk 1\nrun 0", [0], "put the id first"),
         ("\n", [0], "classes.txt is empty"),
     ],

@@ -66,7 +66,7 @@ def test_every_fault_among_feature_files_is_named(tmp_path):
     ("files", "cause"),
     [
         (["notes.txt"], "holds no videos"),
-        (["train/run/a.mp4"], "too deep to tell its class"),
+        (["train/run/a.mp4", "train/run/a.jpg"], "too deep to tell its class"),
         (["run/a.mp4", "run/a.npy"], "mixes video"),
         (["run/a.mp4", "run/b/1.jpg"], "both files (run/a.mp4) and folders of frames (run/b)"),
     ],

@@ -139,6 +139,13 @@ def test_gaps_in_a_column_of_numbers_are_unlabelled(clips):
     assert parse(path).labels.tolist() == [1, -1, -1, -1]
 
 
+@pytest.mark.parametrize("text", ["v,1,", "v\t2\t1\t", "v 2.000000e+00 1.000000e+00"])
+def test_trailing_separators_and_exponents_change_nothing(tmp_path, text):
+    write_t7(tmp_path / "v", features(2, 3))
+    domain = read(write(tmp_path / "list.csv", text))
+    assert (domain.longest, domain.labels.tolist()) == (2, [1])
+
+
 def test_all_problems_come_at_once_with_file_line_and_cause(tmp_path):
     for name in ("good", "short"):
         write_t7(tmp_path / name, features(7, 3))
@@ -164,6 +171,7 @@ def test_all_problems_come_at_once_with_file_line_and_cause(tmp_path):
         ("Run/a.avi,0\nRun/b.avi,1\nWalk/a.avi,l\n", "the label l is not a whole number"),
         ("Run/a.avi 12345678\n", "the label 12345678 is not a whole number from 0 to 99,999"),
         ("My clips\nRun/a.avi 0\nRun/b.avi 0\n", "line 1: expected `path label`"),
+        ("Run/a.avi,Run\nRun/b.avi,run\n", "b.avi: is run the class Run?"),
         ("path,label\n", "lists no videos"),
         ("x" * 40_000, "line 1 is over 32,768 characters"),
     ],

@@ -26,6 +26,12 @@ def load_or_die(path):
 feature_files.load_t7 = load_or_die
 tyro.cli(Pack).run()
 """
+KILLED_WITH_WORKERS = """
+import os, signal, sys
+from abg_fast.data import Domain, ReadOptions, read_domain
+Domain.video = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+read_domain(sys.argv[1], ReadOptions(workers=2))
+"""
 
 
 def pack(*arguments):
@@ -117,6 +123,15 @@ def test_a_killed_pack_resumes_and_passes_for_nothing(tmp_path, listing, streame
     pack(listing, "--out", out)
     assert videos_read == ["v4", "v5"]
     np.testing.assert_array_equal(read(out).frames, X.reshape(-1, 4))
+
+
+def test_workers_end_with_a_killed_parent(tmp_path):
+    for video in range(8):
+        write_t7(tmp_path / f"v{video}", features(2, 50_000))  # more than a pipe holds
+    # Output is captured until every process that shares the pipe has ended.
+    command = [sys.executable, "-c", KILLED_WITH_WORKERS, tmp_path]
+    killed = subprocess.run(command, capture_output=True, timeout=30, check=False)
+    assert killed.returncode == -signal.SIGKILL
 
 
 def test_resuming_rereads_from_the_first_video_that_changed(tmp_path, listing, streamed, videos_read):

@@ -1,0 +1,109 @@
+"""Speed of the data layer. Run with `pytest bench/test_data.py -s` to see the figures."""
+
+import time
+import timeit
+import tracemalloc
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+from data.samples import features, pictures, read, write, write_t7, write_video
+
+from abg_fast.data import BatchStream, Domain, ReadOptions
+from abg_fast.data.encoder import Encoder
+from abg_fast.data.pack import write_pack
+from abg_fast.data.packing import pack_input
+from abg_fast.data.unread import Unread
+
+BATCH, FRAMES, WIDTH = 128, 5, 2048  # the paper's batch
+KINETICS = 45_000
+LINEAR = 10 * 1.5  # ten times the size, with room for noise
+
+
+def best_seconds(work, repeat=5):
+    return min(timeit.repeat(work, number=1, repeat=repeat))
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def report(benchmark, **figures):
+    benchmark.extra_info.update(figures)
+    print("\n" + ", ".join(f"{name} {value:.4g}" for name, value in figures.items()))
+
+
+def test_a_batch_from_a_pack_is_50_times_as_fast_as_from_t7_files(benchmark, tmp_path):
+    for video, frames in enumerate(features(2 * BATCH, 2 * FRAMES, WIDTH)):
+        write_t7(tmp_path / f"v{video}", frames)
+    listing = write(
+        tmp_path / "list.txt", "".join(f"v{video} {2 * FRAMES} 0\n" for video in range(2 * BATCH))
+    )
+    packed = pack_input(listing, tmp_path / "a.pack", ReadOptions())
+    files = [tmp_path / f"v{video}/img_{2 * k + 1:05}.t7" for video in range(BATCH) for k in range(FRAMES)]
+    loose = best_seconds(lambda: torch.stack([torch.load(file, weights_only=True) for file in files]))
+
+    def hundred_batches():  # back to back, so that prefetching hides nothing
+        with closing(BatchStream(packed, BATCH, FRAMES, 0, "cpu")) as stream:
+            for _ in range(100):
+                next(stream)
+
+    benchmark.pedantic(hundred_batches, rounds=3)
+    mapped = best_seconds(hundred_batches) / 100
+    report(benchmark, t7_ms=1e3 * loose, pack_ms=1e3 * mapped, ratio=loose / mapped)
+    assert loose / mapped >= 50
+
+
+def test_extraction_spends_80_percent_of_its_time_in_the_backbone(benchmark, tmp_path, monkeypatch):
+    """A ResNet-50 with random weights, on clips of UCF101's size: 320 x 240, 7 seconds."""
+    transformers = pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    transformers.ResNetModel(transformers.ResNetConfig()).save_pretrained(tmp_path / "model")
+    scene = pictures(1, height=240, width=320)[0]
+    clip = write_video(tmp_path / "clip.avi", np.stack([np.roll(scene, t, axis=1) for t in range(175)]))
+    for video in range(16):
+        write(tmp_path / f"videos/{video}.avi", "").write_bytes(clip.read_bytes())
+    inside, forward = [], Encoder._forward
+
+    def timed(*arguments):
+        start = time.perf_counter()
+        result = forward(*arguments)
+        inside.append(time.perf_counter() - start)
+        return result
+
+    monkeypatch.setattr(Encoder, "_forward", timed)
+    # Without workers, all decoding counts against the backbone instead of hiding behind it.
+    options = ReadOptions(backbone=str(tmp_path / "model"), backbone_device="cpu", cache=tmp_path, workers=0)
+    start = time.perf_counter()
+    benchmark.pedantic(pack_input, (tmp_path / "videos", tmp_path / "a.pack", options))
+    total = time.perf_counter() - start
+    report(benchmark, seconds=total, frames_a_second=16 * 16 / total, backbone_share=sum(inside) / total)
+    assert sum(inside) / total >= 0.8
+
+
+def measure_pack(path, videos):
+    frames = np.broadcast_to(features(WIDTH, dtype=np.float16), (FRAMES * videos, WIDTH))
+    ids = [f"class {video % 30}/clip_{video:06}.mp4" for video in range(videos)]
+    domain = Domain(frames, FRAMES * np.arange(videos + 1), ids, np.arange(videos) % 30)
+    unread = Unread(domain, ids, lambda start: map(domain.video, range(start, videos)))
+    return {
+        "write_MiB": peak_bytes(lambda: write_pack(path, unread)) / 2**20,
+        "open_ms": 1e3 * best_seconds(lambda: read(path), repeat=20),
+        "open_MiB": peak_bytes(lambda: read(path)) / 2**20,
+    }
+
+
+def test_a_pack_of_kinetics_size_opens_in_2_seconds_and_scales_linearly(benchmark, tmp_path):
+    path = tmp_path / "a.pack"
+    tenth, whole = measure_pack(path, KINETICS // 10), measure_pack(path, KINETICS)
+    assert len(benchmark(read, path)) == KINETICS
+    path.unlink()
+    report(benchmark, **{f"tenth_{name}": value for name, value in tenth.items()}, **whole)
+    assert whole["open_ms"] < 2000
+    assert all(whole[name] <= LINEAR * tenth[name] for name in whole)
