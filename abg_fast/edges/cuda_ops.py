@@ -1,0 +1,118 @@
+"""The slab operations on a GPU: Triton forward, the CUDA extension backward.
+
+Each is documented at its twin in `TorchOps`. Widths are multiples of 32 here.
+"""
+
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from triton import cdiv
+
+from ..kernels import normalize, tiles
+from ..kernels.hidden import hidden, hidden_score
+from ..kernels.project import project
+from ..kernels.score import score
+from . import extension
+from .extension import TYPES, call
+from .torch_ops import TorchOps
+
+_MOST_SPLITS = 16
+_ROWS_PER_SPLIT = 8  # at least, to repay loading a tile's target rows
+
+
+def _floats(like: Tensor, *shape: int) -> Tensor:
+    return like.new_empty(shape, dtype=torch.float32)
+
+
+def _norm(grad: Tensor, z: Tensor, affine: Tensor) -> tuple[Any, ...]:
+    return TYPES[z.dtype], grad.ndim == 1, grad, z, affine, *z.shape
+
+
+def _pairs(dz: Tensor, source: Tensor, target: Tensor) -> tuple[Any, ...]:
+    return TYPES[dz.dtype], source, target, len(source), *target.shape
+
+
+@lru_cache(maxsize=256)
+def _splits(blocks: int, rows: int, resident: int) -> int:
+    """Into how many ranges to cut the source rows, so that the last wave of blocks is nearly full.
+
+    A split also writes its own partial sums, which is taken to cost as much as two rows.
+    """
+    choices = range(1, min(cdiv(rows, _ROWS_PER_SPLIT), _MOST_SPLITS) + 1)
+    return min(choices, key=lambda splits: cdiv(blocks * splits, resident) * (cdiv(rows, splits) + 2))
+
+
+def _input_grads(source: Tensor, target: Tensor, per_processor: int) -> tuple[Tensor, Tensor, int]:
+    library, (m, d) = extension.library(), target.shape
+    strips, resident = cdiv(m, library.TARGET_TILE), per_processor * tiles.machine_of(source.device).processors
+    splits = _splits(strips * cdiv(d, library.INPUT_TILE), len(source), resident)
+    return _floats(source, strips, *source.shape), _floats(source, splits, m, d), splits
+
+
+class CudaOps(TorchOps):
+    """For any GPU from sm_80 on. Plain products go to `torch.mm`, and so to the vendor's best."""
+
+    project = staticmethod(project)
+    hidden = staticmethod(hidden)
+    score = staticmethod(score)
+    hidden_score = staticmethod(hidden_score)
+    column_normalizers = staticmethod(normalize.column_normalizers)
+    row_normalizers = staticmethod(normalize.row_normalizers)
+    edges = staticmethod(normalize.edges)
+
+    def norm_sums(self, grad: Tensor, z: Tensor, affine: Tensor, active: Tensor | None = None) -> Tensor:
+        sums = _floats(z, cdiv(len(z), extension.library().SUM_ROWS), 3, z.shape[1])
+        call("norm_sums", z, _norm(grad, z, affine), sums, active)
+        return sums.sum(0)
+
+    def norm_grad(self, grad: Tensor, z: Tensor, affine: Tensor, terms: Tensor, out: Tensor) -> None:
+        call("norm_grad", z, _norm(grad, z, affine), terms, out)
+
+    def product(self, a: Tensor, b: Tensor, out: Tensor) -> None:
+        torch.mm(a, b, out=out)
+
+    def weight_grad(self, dz: Tensor, source: Tensor, target: Tensor) -> Tensor:
+        gaps = dz.new_empty(len(dz), source.shape[1])
+        call("fill_gaps", dz, _pairs(dz, source, target), gaps)
+        return self.outer_sum(dz, gaps)
+
+    def input_grad(self, dz: Tensor, weight: Tensor, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        ds, dt, _ = out = _input_grads(source, target, per_processor=2)
+        call("reduce_by_sign", dz, _pairs(dz, source, target), dz @ weight, out)
+        return ds.sum(0), dt.sum(0)
+
+    def row_sums(self, grad: Tensor, edges: Tensor) -> Tensor:
+        p = _floats(grad, len(grad))
+        call("row_sums", grad, (grad, edges, *grad.shape), p)
+        return p
+
+    def column_sums(self, grad: Tensor, edges: Tensor, p: Tensor) -> Tensor:
+        q = _floats(grad, cdiv(len(grad), extension.library().SUM_ROWS), grad.shape[1])
+        call("column_sums", grad, (grad, edges, *grad.shape), p, q)
+        return q.sum(0)
+
+    def logit_grad(
+        self, grad: Tensor, edges: Tensor, logits: Tensor, columns: Tensor, p: Tensor, q: Tensor
+    ) -> Tensor:
+        out = _floats(grad, *grad.shape)
+        call("logit_grad", grad, (grad, edges, *grad.shape), logits, columns, p, q, out)
+        return out
+
+
+class HopperOps(CudaOps):
+    """For sm_90 and half types: neither |s - t| nor its gradient is ever written to memory."""
+
+    def weight_grad(self, dz: Tensor, source: Tensor, target: Tensor) -> Tensor:
+        library, d, h = extension.library(), source.shape[1], dz.shape[1]
+        blocks = cdiv(d, library.WEIGHT_TILE) * cdiv(h, library.CHANNEL_TILE)
+        splits = _splits(blocks, len(source), tiles.machine_of(dz.device).processors)
+        dw = _floats(dz, splits, d, h)
+        call("hopper_weight_grad", dz, _pairs(dz, source, target), dz, h, dw, splits)
+        return dw.sum(0).T
+
+    def input_grad(self, dz: Tensor, weight: Tensor, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        ds, dt, _ = out = _input_grads(source, target, per_processor=1)
+        call("hopper_input_grad", dz, _pairs(dz, source, target), dz, weight.T.contiguous(), dz.shape[1], out)
+        return ds.sum(0), dt.sum(0)

@@ -1,0 +1,77 @@
+// What Python can launch. Python allocates and checks every array; these functions only fill them.
+//
+// Arrays are contiguous and 16-byte aligned, and their widths are multiples of 32. Sums over blocks
+// are left as partial sums for the caller to add up: with no atomics, results repeat bit for bit.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+namespace abg {
+
+// Raise it with every change to this file, and abg_fast/edges/extension.py with it.
+constexpr int kInterfaceVersion = 1;
+
+enum class Type { kFloat32, kFloat16, kBFloat16 };
+
+constexpr int kSumRows = 256;      // rows behind one partial sum of norm_sums and column_sums
+constexpr int kTargetTile = 64;    // target rows behind one partial sum of ds
+constexpr int kInputTile = 128;    // features a block owns in ds and dt
+constexpr int kWeightTile = 256;   // features a block owns in dW
+constexpr int kChannelTile = 128;  // channels a block owns in dW
+
+// The backward pass of BatchNorm and LeakyReLU, where u = grad * leaky_relu'(z * scale + shift).
+struct NormArgs {
+  Type type;
+  bool per_pair;  // grad is float [pairs] instead of T [pairs, channels]
+  const void* grad;
+  const void* z;        // T [pairs, channels]
+  const float* affine;  // [2, channels]: scale, shift
+  int64_t pairs;
+  int channels;
+};
+// sums: [ceil(pairs / kSumRows), 3, channels] of u, u z and u u. active: T [pairs, channels] or null.
+cudaError_t norm_sums(NormArgs args, float* sums, void* active, cudaStream_t stream);
+// out = terms[0] u + terms[1] z + terms[2]. It may be grad itself.
+cudaError_t norm_grad(NormArgs args, const float* terms, void* out, cudaStream_t stream);
+
+// Every source row against every target row.
+struct PairArgs {
+  Type type;
+  const void* source;  // [sources, features]
+  const void* target;  // [targets, features]
+  int sources, targets, features;
+};
+// Partial sums of c = sign(s - t) dX, over j and negated over i. Source and target are float here:
+// rounding them first would turn near ties into zeros.
+struct InputGrads {
+  float* ds;  // [ceil(targets / kTargetTile), sources, features]
+  float* dt;  // [splits, targets, features]
+  int splits;
+};
+
+// The portable form, on either side of a library product. gaps, dx: T [sources, targets, features].
+cudaError_t fill_gaps(PairArgs args, void* gaps, cudaStream_t stream);
+cudaError_t reduce_by_sign(PairArgs args, const void* dx, InputGrads out, cudaStream_t stream);
+
+// The fused form, for sm_90 and half types. dz: T [sources, targets, channels].
+// dw: [splits, features, channels]. weight: T [features, channels].
+cudaError_t hopper_weight_grad(PairArgs args, const void* dz, int channels, float* dw, int splits,
+                               cudaStream_t stream);
+cudaError_t hopper_input_grad(PairArgs args, const void* dz, const void* weight, int channels, InputGrads out,
+                              cudaStream_t stream);
+
+// The backward pass of the double normalisation. Any width will do.
+struct EdgeArgs {
+  const float* grad;   // [rows, columns]
+  const float* edges;  // [rows, columns]
+  int rows, columns;
+};
+// p: [rows]. q: [ceil(rows / kSumRows), columns] from column_sums, and [columns] for logit_grad.
+cudaError_t row_sums(EdgeArgs args, float* p, cudaStream_t stream);
+cudaError_t column_sums(EdgeArgs args, const float* p, float* q, cudaStream_t stream);
+cudaError_t logit_grad(EdgeArgs args, const float* logits, const float* normalizers, const float* p,
+                       const float* q, float* out, cudaStream_t stream);
+
+}  // namespace abg

@@ -1,0 +1,152 @@
+// Stands in for the driver's tensor maps and for csrc/hopper/ptx.cuh, following the PTX manual's
+// layouts for wgmma fragments and the 128-byte swizzle. Copies and products finish at once.
+#pragma once
+#define ABG_HOPPER_PTX_CUH
+
+#include <cuda_runtime.h>
+
+#include <map>
+
+using cuuint64_t = uint64_t;
+using cuuint32_t = uint32_t;
+enum {
+  CUDA_SUCCESS,
+  CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
+  CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+  CU_TENSOR_MAP_INTERLEAVE_NONE,
+  CU_TENSOR_MAP_SWIZZLE_128B,
+  CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE
+};
+
+struct CUtensorMap {
+  const uint8_t* data;
+  uint64_t shape[3], strides[2];
+  uint32_t box[3];
+};
+
+inline int encode_tiled(CUtensorMap* map, int, int, void* data, const uint64_t* shape,
+                        const uint64_t* strides, const uint32_t* box, const uint32_t*, int, int, int, int) {
+  *map = {static_cast<uint8_t*>(data),
+          {shape[0], shape[1], shape[2]},
+          {strides[0], strides[1]},
+          {box[0], box[1], box[2]}};
+  return (uintptr_t(data) | strides[0] | strides[1]) % 16;
+}
+using PFN_cuTensorMapEncodeTiled_v12000 = decltype(&encode_tiled);
+
+inline void cudaGetDriverEntryPointByVersion(const char*, void** entry, int, int) {
+  *entry = reinterpret_cast<void*>(&encode_tiled);
+}
+
+namespace abg::ptx {
+
+struct Barrier {
+  int arrivals, pending, bytes, phase;
+};
+inline std::map<uint32_t, Barrier> barriers;
+
+inline void settle(Barrier& barrier) {
+  if (!barrier.pending && !barrier.bytes) barrier.pending = barrier.arrivals, barrier.phase ^= 1;
+}
+
+inline uint8_t* swizzled(uint32_t address) { return &emulator::shared.at(address ^ (address >> 7 & 7) << 4); }
+
+template <class T>
+float half_at(const void* place) {
+  T value;
+  std::memcpy(&value, place, 2);
+  return float(value);
+}
+
+inline uint32_t dynamic_shared_address() { return 16; }
+template <int>
+void release_registers() {}
+template <int>
+void claim_registers() {}
+template <int>
+void mma_wait() {
+  emulator::meet_warp();
+}
+template <class T>
+void pin(T&) {}
+inline void fence_async() {}
+inline void mma_fence() {}
+inline void mma_commit() {}
+
+template <int arrivals>
+void barrier_init(uint32_t barrier) {
+  barriers[barrier] = {arrivals, arrivals, 0, 0};
+}
+
+inline void barrier_wait(uint32_t barrier, uint32_t parity) {
+  emulator::wait_until([&] { return barriers.at(barrier).phase != int(parity); });
+}
+
+inline void barrier_arrive_expecting(uint32_t address, uint32_t bytes) {
+  Barrier& barrier = barriers.at(address);
+  barrier.bytes += bytes, --barrier.pending;
+  settle(barrier);
+}
+
+inline void barrier_arrive(uint32_t barrier) { barrier_arrive_expecting(barrier, 0); }
+
+inline void copy_box(uint32_t to, const CUtensorMap& map, uint32_t barrier, int x0, int y0, int z0) {
+  const uint32_t count = map.box[0] * map.box[1] * map.box[2];
+  for (uint32_t e = 0; e < count; ++e) {
+    const uint64_t x = x0 + e % map.box[0], y = y0 + e / map.box[0] % map.box[1],
+                   z = z0 + e / map.box[0] / map.box[1];
+    uint16_t value = 0;
+    if (x < map.shape[0] && y < map.shape[1] && z < map.shape[2])
+      std::memcpy(&value, map.data + 2 * x + y * map.strides[0] + z * map.strides[1], 2);
+    std::memcpy(swizzled(to + 2 * e), &value, 2);
+  }
+  barriers.at(barrier).bytes -= 2 * count;
+  settle(barriers.at(barrier));
+}
+
+template <class T>
+uint32_t subtract_pairs(uint32_t a, uint32_t b) {
+  T gaps[2];
+  for (int k = 0; k < 2; ++k)
+    gaps[k] =
+        T(half_at<T>(reinterpret_cast<char*>(&a) + 2 * k) - half_at<T>(reinterpret_cast<char*>(&b) + 2 * k));
+  std::memcpy(&a, gaps, 4);
+  return a;
+}
+
+// Element (row, column) of the operand that `descriptor` describes, whose rows are contiguous.
+template <class T>
+float element(uint64_t descriptor, int row, int column) {
+  const uint32_t start = (descriptor & 0x3FFF) << 4;
+  const uint32_t leading = (descriptor >> 16 & 0x3FFF) << 4, stride = (descriptor >> 32 & 0x3FFF) << 4;
+  return half_at<T>(
+      swizzled(start + row / 8 * stride + row % 8 * 128 + column / 64 * leading + column % 64 * 2));
+}
+
+// Accumulator e of a thread is row 8 (e / 2 % 2) of its two, and this column.
+inline int column_of(int e) { return e / 4 * 8 + threadIdx.x % 4 * 2 + e % 2; }
+
+template <class T>
+void mma_registers(float (&c)[64], const uint32_t (&a)[4], uint64_t b) {
+  static uint16_t fragments[1024][4][2];
+  std::memcpy(fragments[threadIdx.x], a, sizeof a);
+  emulator::meet_warp();
+  for (int k = 0; k < 16; ++k)
+    for (int e = 0; e < 64; ++e)
+      c[e] += half_at<T>(&fragments[threadIdx.x / 4 * 4 + k % 8 / 2][k / 8 * 2 + e / 2 % 2][k % 2]) *
+              element<T>(b, k, column_of(e));
+  emulator::meet_warp();
+}
+
+template <class T>
+void mma_shared(float (&c)[128], uint64_t a, uint64_t b, int accumulate) {
+  const int row = threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4;
+  for (int e = 0; e < 128; ++e) {
+    if (!accumulate) c[e] = 0;
+    for (int k = 0; k < 16; ++k)
+      c[e] += element<T>(a, row + e / 2 % 2 * 8, k) * element<T>(b, column_of(e), k);
+  }
+}
+
+}  // namespace abg::ptx
