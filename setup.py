@@ -16,7 +16,9 @@ def find_nvcc() -> str | None:
     """CUDACXX alone decides if it is set, so CUDACXX=none builds without the extension."""
     home = os.environ.get("CUDA_HOME")
     places = [f"{home}/bin/nvcc"] * bool(home) + ["nvcc", "/usr/local/cuda/bin/nvcc"]
-    for nvcc in filter(None, map(shutil.which, [os.environ["CUDACXX"]] if "CUDACXX" in os.environ else places)):
+    for nvcc in filter(
+        None, map(shutil.which, [os.environ["CUDACXX"]] if "CUDACXX" in os.environ else places)
+    ):
         version = subprocess.run([nvcc, "--version"], capture_output=True, text=True, check=False).stdout
         if (release := re.search(r"release (\d+)", version)) and int(release[1]) >= 12:
             return nvcc
@@ -37,7 +39,9 @@ class CMakeBuild(build_ext):
         # A fresh folder each time: CMake's cache would name tools in pip's last, deleted environment.
         with tempfile.TemporaryDirectory() as build:
             flags = [f"-D{name}={value}" for name, value in settings.items()]
-            subprocess.run(["cmake", "-S", Path(__file__).parent, "-B", build, "-G", "Ninja", *flags], check=True)
+            subprocess.run(
+                ["cmake", "-S", Path(__file__).parent, "-B", build, "-G", "Ninja", *flags], check=True
+            )
             subprocess.run(["cmake", "--build", build], check=True)
 
 

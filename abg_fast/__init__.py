@@ -11,6 +11,7 @@ from .errors import InputError
 from .graph import FrameBipartiteGraph, VideoBipartiteGraph
 from .model.abg import ABG, load
 from .model.config import LossWeights
+from .report.page import write_report
 from .training.config import TrainConfig
 from .training.trainer import train
 
@@ -27,4 +28,5 @@ __all__ = [
     "load",
     "read_domain",
     "train",
+    "write_report",
 ]

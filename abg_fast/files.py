@@ -7,9 +7,11 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TextIO
 
 PARTIAL_SUFFIX = ".partial"
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_UTF8: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace"}  # file names need not be Unicode
 
 
 @contextmanager
@@ -32,13 +34,17 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 def write_text(path: Path, text: str) -> None:
     with atomic_path(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_text(text, **_UTF8)
+
+
+def write_rows(file: TextIO, rows: Iterable[Sequence[object]]) -> None:
+    """Write CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    csv.writer(file).writerows(
+        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
+        for row in rows
+    )
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
-    """Write rows. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    with atomic_path(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows(
-            [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
-            for row in rows
-        )
+    with atomic_path(path) as scratch, scratch.open("w", newline="", **_UTF8) as file:
+        write_rows(file, rows)

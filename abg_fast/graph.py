@@ -18,7 +18,9 @@ from .edges.precision import Precision
 from .edges.torch_ops import SLOPE
 from .errors import InputError
 
-_AUTHORS_KEY = re.compile(r"(node2edge|edge2node)_net(\d+)\.(?:sim_)?network\.(conv0|norm0|conv1|norm1|conv_out)\.")
+_AUTHORS_KEY = re.compile(
+    r"(node2edge|edge2node)_net(\d+)\.(?:sim_)?network\.(conv0|norm0|conv1|norm1|conv_out)\."
+)
 _OUR_NAMES = {"conv0": "linear1", "norm0": "norm1", "conv1": "linear2", "norm1": "norm2", "conv_out": "score"}
 
 
@@ -68,7 +70,10 @@ class GraphLayer(nn.Module):
         logits, backend = self.edge.scores(source, all_targets, sources)
         normalized = normalize_edges(logits, self.edge.normalize, backend, sources.group)  # Eq. 1
         edges = normalized.edges.to(source.dtype)
-        to_source, to_target = edges @ all_targets.to(edges.dtype), targets.scatter_sum(edges.T @ source)  # Eq. 2
+        to_source, to_target = (
+            edges @ all_targets.to(edges.dtype),
+            targets.scatter_sum(edges.T @ source),
+        )  # Eq. 2
         new_source = self.node(torch.cat([source, to_source.to(source.dtype)], 1), sources)
         new_target = self.node(torch.cat([target, to_target.to(target.dtype)], 1), targets)
         return Update((source, target), logits, normalized, new_source, new_target)
@@ -156,7 +161,9 @@ class FrameBipartiteGraph(nn.Module):
             source, target = updates[-1].source, updates[-1].target
         return updates
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
         for key in [key for key in state_dict if key.startswith(prefix)]:
             if match := _AUTHORS_KEY.match(key, len(prefix)):
                 network = "edge" if match[1] == "node2edge" else "node"

@@ -13,6 +13,13 @@ from .errors import InputError
 from .files import atomic_path
 
 
+_DAMAGE = (safetensors.SafetensorError, json.JSONDecodeError)
+
+
+def _header(file: Any) -> dict[str, Any]:
+    return json.loads((file.metadata() or {}).get("abg_fast", "{}"))
+
+
 class DamagedFile(InputError):
     """The file is cut short, or is not safetensors."""
 
@@ -28,10 +35,18 @@ class Format(NamedTuple):
         with atomic_path(path) as scratch:
             scratch.write_bytes(safetensors.torch.save(copies, metadata))
 
+    def marks(self, path: Path) -> bool:
+        """Whether `path` says that it is of this format."""
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                return _header(file).get("format") == self.name
+        except (OSError, *_DAMAGE):
+            return False
+
     def read(self, path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         try:
             with safetensors.safe_open(path, "pt") as file:
-                header = json.loads((file.metadata() or {}).get("abg_fast", "{}"))
+                header = _header(file)
                 if header.get("format") != self.name:
                     raise InputError(f"{path} is not an abg_fast {self.name}")
                 if header["version"] > self.version:
@@ -40,5 +55,5 @@ class Format(NamedTuple):
                         f"up to {self.version}: upgrade abg_fast"
                     )
                 return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
-        except (safetensors.SafetensorError, json.JSONDecodeError) as error:
+        except _DAMAGE as error:
             raise DamagedFile(f"{path} is truncated, or not a {self.name}: {error}") from error

@@ -23,7 +23,9 @@ def store_moments(moments: tl.tensor, z: tl.tensor, live: tl.tensor, h: tl.tenso
 
 
 @triton.jit
-def score_tile(z: tl.tensor, affine: tl.tensor, weight: tl.tensor, h: tl.tensor, H: tl.constexpr) -> tl.tensor:
+def score_tile(
+    z: tl.tensor, affine: tl.tensor, weight: tl.tensor, h: tl.tensor, H: tl.constexpr
+) -> tl.tensor:
     """The part of each pair's logit that channels `h` give."""
     scale, shift = tl.load(affine + h, h < H, 0.0), tl.load(affine + H + h, h < H, 0.0)
     active = leaky_relu(z.to(tl.float32) * scale[None, :] + shift[None, :])

@@ -99,7 +99,9 @@ def make_plan(
     span = slab
     if backend == "cuda" and kept[2] == n:
         partial_sums = m * (shape.features // 16 + shape.channels1 // 8 + 1)
-        span = _even_share(n, max(slab, min(_FUSED_SPAN // m, (budget - used + slab * scratch) // partial_sums)))
+        span = _even_share(
+            n, max(slab, min(_FUSED_SPAN // m, (budget - used + slab * scratch) // partial_sums))
+        )
     return Plan(slab, span, z1=kept[1], z2=kept[0], grad=kept[2], bytes=used)
 
 

@@ -38,6 +38,8 @@ def check_side(name: str, x: Tensor, ranks: tuple[int, ...], width: int, weight:
     if not 0 < x.numel() <= MAX_ROWS * width:
         raise InputError(f"{name} has shape {tuple(x.shape)}; it needs from 1 to {MAX_ROWS:,} rows")
     if x.device != weight.device:
-        raise InputError(f"{name} is on {x.device} but the weights are on {weight.device}; move one with .to()")
+        raise InputError(
+            f"{name} is on {x.device} but the weights are on {weight.device}; move one with .to()"
+        )
     if x.dtype != weight.dtype and not (x.dtype in HALF_TYPES and weight.dtype == torch.float32):
         raise InputError(f"{name} is {x.dtype} but the weights are {weight.dtype}; convert one with .to()")

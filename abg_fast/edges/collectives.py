@@ -67,7 +67,9 @@ class Share:
         return Share("", 0, rows.shape[0], rows.shape[0])
 
     @staticmethod
-    def exchange(source: Tensor, target: Tensor, group: "dist.ProcessGroup | None") -> tuple["Share", "Share"]:
+    def exchange(
+        source: Tensor, target: Tensor, group: "dist.ProcessGroup | None"
+    ) -> tuple["Share", "Share"]:
         """Learn every process's row counts. With a group this waits for the device."""
         if group is None:
             return Share.whole(source), Share.whole(target)
@@ -76,7 +78,9 @@ class Share:
         counts[:, rank] = torch.tensor([len(source), len(target)])
         sides = all_sum(counts.to(source.device), group.group_name).tolist()
         if not all(map(all, sides)):
-            raise InputError(f"every process needs source and target rows; they have {sides[0]} and {sides[1]}")
+            raise InputError(
+                f"every process needs source and target rows; they have {sides[0]} and {sides[1]}"
+            )
         first, second = (Share(group.group_name, sum(n[:rank]), sum(n[: rank + 1]), sum(n)) for n in sides)
         return first, second
 
@@ -86,7 +90,11 @@ class Share:
 
     def gather(self, rows: Tensor) -> Tensor:
         """Everyone's rows, from this process's (rows, width)."""
-        return all_sum(F.pad(rows, (0, 0, self.start, self.total - self.stop)), self.group) if self.group else rows
+        return (
+            all_sum(F.pad(rows, (0, 0, self.start, self.total - self.stop)), self.group)
+            if self.group
+            else rows
+        )
 
     def scatter_sum(self, rows: Tensor) -> Tensor:
         """This process's rows of the sum of everyone's (total, width)."""

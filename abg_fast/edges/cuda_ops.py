@@ -46,7 +46,10 @@ def _splits(blocks: int, rows: int, resident: int) -> int:
 
 def _input_grads(source: Tensor, target: Tensor, per_processor: int) -> tuple[Tensor, Tensor, int]:
     library, (m, d) = extension.library(), target.shape
-    strips, resident = cdiv(m, library.TARGET_TILE), per_processor * tiles.machine_of(source.device).processors
+    strips, resident = (
+        cdiv(m, library.TARGET_TILE),
+        per_processor * tiles.machine_of(source.device).processors,
+    )
     splits = _splits(strips * cdiv(d, library.INPUT_TILE), len(source), resident)
     return _floats(source, strips, *source.shape), _floats(source, splits, m, d), splits
 

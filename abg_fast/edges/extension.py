@@ -41,7 +41,9 @@ def problem(index: int) -> str:
         with torch.cuda.device(index):
             library().check_device(index)
     except RuntimeError as error:
-        return f"the extension cannot use this GPU ({error}); rebuild it with a toolkit no newer than the driver"
+        return (
+            f"the extension cannot use this GPU ({error}); rebuild it with a toolkit no newer than the driver"
+        )
     return ""
 
 

@@ -15,7 +15,10 @@ from .schedule import Inputs, Saved, Settings
 @contextmanager
 def on_device_of(x: Tensor) -> Iterator[None]:
     """Make the tensor's device current, and suspend autocast, which stays on inside a custom op."""
-    with torch.autocast(x.device.type, enabled=False), torch.cuda.device(x.device) if x.is_cuda else nullcontext():
+    with (
+        torch.autocast(x.device.type, enabled=False),
+        torch.cuda.device(x.device) if x.is_cuda else nullcontext(),
+    ):
         yield
 
 
@@ -40,7 +43,13 @@ def edge_logits(
 
 @edge_logits.register_fake
 def _(
-    inputs: list[Tensor], running1: Any, running2: Any, backend: str, operand: torch.dtype, plan: list[int], *_: Any
+    inputs: list[Tensor],
+    running1: Any,
+    running2: Any,
+    backend: str,
+    operand: torch.dtype,
+    plan: list[int],
+    *_: Any,
 ) -> tuple[Tensor, ...]:
     x, rows = Inputs(*inputs), Plan(*plan)
     m, new = x.target.shape[0], x.source.new_empty
@@ -69,7 +78,9 @@ def edge_logits_backward(
 
 
 @edge_logits_backward.register_fake
-def _(grad: Tensor, inputs: list[Tensor], saved: Any, batch: Any, wanted: list[bool], *_: Any) -> list[Tensor]:
+def _(
+    grad: Tensor, inputs: list[Tensor], saved: Any, batch: Any, wanted: list[bool], *_: Any
+) -> list[Tensor]:
     return [x.new_empty(x.shape) for x, flag in zip(inputs, wanted, strict=True) if flag]
 
 

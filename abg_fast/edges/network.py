@@ -89,7 +89,9 @@ class EdgeNetwork(nn.Module):
         batch = [uses_batch_statistics(norm) for norm in norms]
         if pairs == 1 and any(batch):
             raise InputError("BatchNorm cannot train on one pair: give more rows, or call .eval()")
-        operand = operand_type(self.precision, torch.promote_types(source.dtype, target.dtype), source.device.type)
+        operand = operand_type(
+            self.precision, torch.promote_types(source.dtype, target.dtype), source.device.type
+        )
         operand = torch.bfloat16 if independent and operand == torch.float16 else operand
         backend = choose_backend(self.backend, source.device, operand)
         if backend == "reference" and share.group:
@@ -98,7 +100,9 @@ class EdgeNetwork(nn.Module):
         kept = [self._draw_channels(norm.num_features, share.group) for norm in norms]
         inputs = Inputs(*(x.to(sum_type(operand)) for x in (source, target, *self._weights(*kept))))
         running = [
-            None if from_batch else _take(torch.stack([norm.running_mean, norm.running_var]), 1, channels).to(inputs.w)  # type: ignore[list-item]
+            None
+            if from_batch
+            else _take(torch.stack([norm.running_mean, norm.running_var]), 1, channels).to(inputs.w)  # type: ignore[list-item]
             for norm, from_batch, channels in zip(norms, batch, kept, strict=True)
         ]
         eps = [norm.eps for norm in norms]
@@ -116,7 +120,9 @@ class EdgeNetwork(nn.Module):
         assert self.score.bias is not None
         return Scores(logits + self.score.bias.to(logits.dtype), backend)
 
-    def plan(self, sources: int, targets: int, device: torch.device, operand: torch.dtype, backward: bool) -> Plan:
+    def plan(
+        self, sources: int, targets: int, device: torch.device, operand: torch.dtype, backward: bool
+    ) -> Plan:
         """How a call of this size would spend the budget, in the module's present mode."""
         widths = self._kept(self.norm1.num_features), self._kept(self.norm2.num_features)
         shape = Shape(sources, targets, self.in_features, *widths)

@@ -68,7 +68,13 @@ def _(logits: Tensor, *_: Any) -> tuple[Tensor, ...]:
 
 @torch.library.custom_op("abg_fast::double_normalize_backward", mutates_args=())
 def double_normalize_backward(
-    grad: Tensor, logits: Tensor, edges: Tensor, columns: Tensor, backend: str, rows_group: str, columns_group: str
+    grad: Tensor,
+    logits: Tensor,
+    edges: Tensor,
+    columns: Tensor,
+    backend: str,
+    rows_group: str,
+    columns_group: str,
 ) -> Tensor:
     ops, grad, logits = slab_ops(backend), grad.contiguous(), logits.contiguous()
     with on_device_of(grad):

@@ -23,7 +23,9 @@ def uses_batch_statistics(norm: nn.BatchNorm1d) -> bool:
 
 
 @torch.no_grad()
-def track(norm: nn.BatchNorm1d, mean: Tensor, var: Tensor, count: int, channels: Tensor | None = None) -> None:
+def track(
+    norm: nn.BatchNorm1d, mean: Tensor, var: Tensor, count: int, channels: Tensor | None = None
+) -> None:
     """Update running statistics as BatchNorm does, for `channels` alone if given."""
     if not norm.training or norm.running_mean is None:
         return

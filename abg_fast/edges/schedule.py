@@ -84,7 +84,9 @@ class _Passes:
     def settle_first(self, statistics: Statistics, batch: bool) -> None:
         x, settings = self.x, self.settings
         self.first.settle(statistics, settings.pairs if batch else None, feeds_product=True)
-        self.second = Stage(x.w2, x.gamma2, x.beta2, settings.eps[1], self.first.output_gain, settings.operand)
+        self.second = Stage(
+            x.w2, x.gamma2, x.beta2, settings.eps[1], self.first.output_gain, settings.operand
+        )
 
     def settle_second(self, statistics: Statistics, batch: bool) -> None:
         self.second.settle(statistics, self.settings.pairs if batch else None, feeds_product=False)
@@ -106,10 +108,14 @@ class _Passes:
         return rows.stop * self.m <= len(kept)
 
     def project(self, rows: slice, out: Tensor, measure: bool = False) -> Tensor | None:
-        return self.ops.project(self.source[rows], self.target, self.first.weight, self.first.centre, out, measure)
+        return self.ops.project(
+            self.source[rows], self.target, self.first.weight, self.first.centre, out, measure
+        )
 
     def hidden(self, z1: Tensor, out: Tensor, measure: bool = False) -> Tensor | None:
-        return self.ops.hidden(z1, self.first.operand_affine, self.second.weight, self.second.centre, out, measure)
+        return self.ops.hidden(
+            z1, self.first.operand_affine, self.second.weight, self.second.centre, out, measure
+        )
 
     def z1(self, kept: Tensor, rows: slice, filled: bool = True) -> Tensor:
         out = self.place(kept, rows)
@@ -160,7 +166,9 @@ def forward(
         second.aim(F.leaky_relu(first.affine[1].addcmul(sample, first.affine[0]), SLOPE))
         moments = None
         for rows in run.slabs(plan.span):
-            moments = _add(moments, run.hidden(run.z1(kept1, rows, batch1), run.place(kept2, rows), measure=True))
+            moments = _add(
+                moments, run.hidden(run.z1(kept1, rows, batch1), run.place(kept2, rows), measure=True)
+            )
         assert moments is not None
         run.settle_second(second.measured(moments, *counts), batch=True)
     else:
@@ -182,7 +190,12 @@ def forward(
 
 
 def backward(
-    grad: Tensor, inputs: Inputs, saved: Saved, batch: tuple[bool, bool], wanted: list[bool], settings: Settings
+    grad: Tensor,
+    inputs: Inputs,
+    saved: Saved,
+    batch: tuple[bool, bool],
+    wanted: list[bool],
+    settings: Settings,
 ) -> list[Tensor]:
     """Gradients of the `wanted` inputs, in order, from that of the logits (N, M)."""
     run = _Passes(inputs, settings)

@@ -65,7 +65,9 @@ class Stage:
         self.to_unit = self.gain.undo(self.inverse_std)  # ẑ = (z - offset)·to_unit
         scale = self.gamma * self.to_unit
         affine = torch.stack([scale, self.beta.addcmul(statistics.offset, scale, value=-1)])
-        self.output_gain = Gain.fit(self.operand, self._output_bounds, OPERAND_BITS) if feeds_product else Gain()
+        self.output_gain = (
+            Gain.fit(self.operand, self._output_bounds, OPERAND_BITS) if feeds_product else Gain()
+        )
         self.affine = self.output_gain.apply(affine)
         if feeds_product:
             # A constant channel can have any scale, since its z is zero; infinity would make that NaN.

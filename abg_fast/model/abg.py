@@ -72,10 +72,25 @@ class ABG(nn.Module):
 
         # AdaBN has no loss on the target, which would leave a scale and shift there untrained.
         affine = config.input_norm == "affine" and config.method != "adabn"
-        sides = () if config.input_norm == "none" else ("source", "target") if recipe.separate_norms else ("both",)
+        sides = (
+            ()
+            if config.input_norm == "none"
+            else ("source", "target")
+            if recipe.separate_norms
+            else ("both",)
+        )
         self.input_norms = nn.ModuleDict({side: nn.BatchNorm1d(in_features, affine=affine) for side in sides})
         width = config.width
-        graph = (width, width, config.graph_layers, config.dropout, config.normalize, backend, precision, memory_budget)
+        graph = (
+            width,
+            width,
+            config.graph_layers,
+            config.dropout,
+            config.normalize,
+            backend,
+            precision,
+            memory_budget,
+        )
         self.frame_graph = FrameBipartiteGraph(in_features, *graph) if recipe.graphs else None
         self.frame_network = None if recipe.graphs else NodeNetwork(in_features, width, config.dropout)
         self.aggregator = make_aggregator(config.aggregator, config.frames, width)
@@ -115,7 +130,9 @@ class ABG(nn.Module):
         elif self.frame_network is not None and self.recipe.separate_norms:
             s, t = self.frame_network(s), self.frame_network(t)
         elif self.frame_network is not None:
-            s, t = self.frame_network(self._normalize(torch.cat([s, t]), "both")).split([s.shape[0], t.shape[0]])
+            s, t = self.frame_network(self._normalize(torch.cat([s, t]), "both")).split(
+                [s.shape[0], t.shape[0]]
+            )
 
         (*source_levels, s), (*target_levels, t) = self._pool(s), self._pool(t)  # Eq. 3 to 5
         if self.video_graph is not None:

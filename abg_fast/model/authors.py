@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from ..errors import InputError
@@ -55,6 +58,21 @@ class Checkpoint(NamedTuple):
         return settings
 
 
+def load_file(path: Path) -> Any:
+    """Unpickle tensors and plain values only. NumPy scalars are let through: scores are saved as such."""
+    scalar = np.float64().__reduce__()[0]
+    numbers = [np.dtype, *(type(np.dtype(kind)) for kind in ("f4", "f8", "i4", "i8"))]
+    try:
+        with torch.serialization.safe_globals([scalar, (scalar, "numpy.core.multiarray.scalar"), *numbers]):  # type: ignore[list-item]
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except (FileNotFoundError, IsADirectoryError, PermissionError):
+        raise
+    except Exception as error:  # a damaged pickle can fail in any way
+        raise InputError(
+            f"{path} is truncated, or is not a checkpoint of tensors and plain values; nothing in it was executed"
+        ) from error
+
+
 def read(checkpoint: Mapping[str, Any]) -> Checkpoint:
     state = checkpoint.get("state_dict", checkpoint) if isinstance(checkpoint, Mapping) else None
     if not isinstance(state, Mapping):
@@ -70,7 +88,9 @@ def read(checkpoint: Mapping[str, Any]) -> Checkpoint:
                 weights[re.sub(f"^{pattern}", ours, key)] = value
     if _FIRST_WEIGHT not in weights or "classifier.weight" not in weights:
         raise InputError("this is not an ABG checkpoint: it lacks GNN_frame or fc_classifier_video_source")
-    if bad := [key for key, value in weights.items() if not isinstance(value, Tensor) or not value.isfinite().all()]:
+    if bad := [
+        key for key, value in weights.items() if not isinstance(value, Tensor) or not value.isfinite().all()
+    ]:
         raise InputError(f"the checkpoint's {bad[0]} is not a tensor of finite numbers")
 
     doubled, in_features = weights[_FIRST_WEIGHT].shape[:2]
@@ -79,7 +99,9 @@ def read(checkpoint: Mapping[str, Any]) -> Checkpoint:
         "num_classes": len(weights["classifier.weight"]),
         "width": doubled // 2,
         "method": "habg" if any(key.startswith("video_graph.") for key in weights) else "abg",
-        "graph_layers": sum(bool(re.match(r"frame_graph\.node2edge.*conv_out\.bias", key)) for key in weights),
+        "graph_layers": sum(
+            bool(re.match(r"frame_graph\.node2edge.*conv_out\.bias", key)) for key in weights
+        ),
         "input_norm": "affine" if "input_norms.source.weight" in weights else "none",
         "aggregator": "avgpool",
     }
@@ -88,7 +110,9 @@ def read(checkpoint: Mapping[str, Any]) -> Checkpoint:
         inferred["aggregator"] = "lstm" if len(recurrent) == 4 * recurrent.shape[1] else "gru"
     elif (widest := weights.get("aggregator.scales.0.weight")) is not None:
         if len(widest) != inferred["width"]:
-            raise InputError(f"cannot reproduce a TRN of width {len(widest)} on nodes of width {inferred['width']}")
+            raise InputError(
+                f"cannot reproduce a TRN of width {len(widest)} on nodes of width {inferred['width']}"
+            )
         inferred |= {"aggregator": "trn", "frames": widest.shape[1] // inferred["width"]}
         del assumed["frames"]
     return Checkpoint(weights, inferred, assumed)

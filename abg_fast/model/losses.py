@@ -50,7 +50,11 @@ def loss_terms(
     if target is None or not model.recipe.sees_target:
         return terms
 
-    unlabelled = torch.ones_like(target.logits[:, 0]) if target_labels is None else (target_labels < 0).to(target.logits)
+    unlabelled = (
+        torch.ones_like(target.logits[:, 0])
+        if target_labels is None
+        else (target_labels < 0).to(target.logits)
+    )
     if weights.target_loss == "confusion":
         terms["confusion"] = weights.confusion_weight * class_confusion(target.logits, unlabelled)
     elif model.recipe.entropy:
@@ -66,7 +70,9 @@ def loss_terms(
         same = own_labels[:, None] == target_labels
         for level, update in last_layers.items():
             weight = weights.edge_weight * (weights.frame_edge_weight if level == "frame" else 1)
-            terms[f"{level}_edges"] = weight * _mean_over_pairs(edge_loss(update, same), 1 - unlabelled, sources)
+            terms[f"{level}_edges"] = weight * _mean_over_pairs(
+                edge_loss(update, same), 1 - unlabelled, sources
+            )
     if weights.pseudo_edge_weight:
         guess = target.logits.detach().softmax(1).T[own_labels]
         for level, update in last_layers.items():

@@ -71,7 +71,10 @@ def set_context(model: "ABG", source: Any, target: Any) -> Output:
 
     Call it after training. Returns the batch's own output.
     """
-    batches = [_frames(model, _as_domain(model, *side), slice(None)) for side in ((source, "source"), (target, "target"))]
+    batches = [
+        _frames(model, _as_domain(model, *side), slice(None))
+        for side in ((source, "source"), (target, "target"))
+    ]
     with _evaluating(model):
         out = model.run(batches[0], batches[1], None)
     model.context = [
@@ -114,7 +117,12 @@ def embed(
     domain, weight = _as_domain(model, features, "features"), model.classifier.weight
     model.context = [LayerContext(*(x.to(weight) for x in layer)) for layer in require_context(model)]
     results = []
-    with _evaluating(model), tqdm(total=len(domain), desc="predict", unit="video", delay=2, disable=None if progress else True) as bar:
+    with (
+        _evaluating(model),
+        tqdm(
+            total=len(domain), desc="predict", unit="video", delay=2, disable=None if progress else True
+        ) as bar,
+    ):
         for first in range(0, len(domain), batch_size):
             out = model.encode(_frames(model, domain, slice(first, first + batch_size)), side)
             results.append((out.logits.softmax(1), out.videos))

@@ -71,7 +71,9 @@ class Schedule(Options):
         check_count("epochs", self.epochs, most=1 << 30)
         check_count("steps", 1 if self.steps is None else self.steps, most=1 << 30)
         if self.labelled_share > 1:
-            raise InputError(f"labelled_share is {self.labelled_share}; give a share from 0 to 1, such as 0.3")
+            raise InputError(
+                f"labelled_share is {self.labelled_share}; give a share from 0 to 1, such as 0.3"
+            )
         if self.momentum >= 1 or not self.clip_norm:
             raise InputError("momentum must be less than 1, and clip_norm more than 0")
 

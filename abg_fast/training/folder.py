@@ -1,7 +1,6 @@
 """The run folder: what it holds, and when it may be written to."""
 
 import json
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -29,21 +28,28 @@ class RunFolder:
             raise InputError("choose --resume or --overwrite, not both")
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file; a run needs a folder")
-        used = self.path.is_dir() and any(not entry.name.endswith(PARTIAL_SUFFIX) for entry in self.path.iterdir())
+        used = self.path.is_dir() and any(
+            not entry.name.endswith(PARTIAL_SUFFIX) for entry in self.path.iterdir()
+        )
         if not used or overwrite or (resume and self.settings.exists()):
             return
         advice = "--resume to go on with its run, --overwrite" if self.settings.exists() else "--overwrite"
-        raise InputError(f"{self.path} is not empty: choose another folder, or add {advice} to replace its run files")
+        raise InputError(
+            f"{self.path} is not empty: choose another folder, or add {advice} to replace its run files"
+        )
 
     def begin(self, settings: dict[str, Any], resume: bool, overwrite: bool) -> None:
         self.check(resume, overwrite)
-        for scratch in [*self.path.glob(f".*{PARTIAL_SUFFIX}"), *self.checkpoints.glob(f".*{PARTIAL_SUFFIX}")]:
+        for scratch in [
+            *self.path.glob(f".*{PARTIAL_SUFFIX}"),
+            *self.checkpoints.glob(f".*{PARTIAL_SUFFIX}"),
+        ]:
             scratch.unlink()
         if resume and self.settings.exists():
             self._check_same(settings)
             return
         if overwrite:
-            self._clear()
+            self.clear()
         write_json(self.settings, settings)
 
     def _check_same(self, now: dict[str, Any]) -> None:
@@ -53,17 +59,20 @@ class RunFolder:
             for name, value in now["options"].items()
             if then["options"].get(name, value) != value
         ]
-        changes += [f"the {side} data differs" for side, digest in now["data"].items() if then["data"][side] != digest]
+        changes += [
+            f"the {side} data differs" for side, digest in now["data"].items() if then["data"][side] != digest
+        ]
         if changes:
-            raise InputError(f"cannot resume {self.path}: {'; '.join(changes)}. Repeat the first command with --resume")
+            raise InputError(
+                f"cannot resume {self.path}: {'; '.join(changes)}. Repeat the first command with --resume"
+            )
 
-    def _clear(self) -> None:
+    def clear(self) -> None:
         """Remove what a run writes, and nothing else."""
         files = (self.summary, self.report, self.analysis, self.predictions, self.model, self.metrics)
-        for file in (*files, *self.checkpoints.glob("step-*.safetensors")):
+        logs = self.tensorboard.glob("events.out.tfevents.*")
+        for file in (*files, *logs, *self.checkpoints.glob("step-*.safetensors"), self.settings):
             file.unlink(missing_ok=True)
-        if self.settings.exists() and self.tensorboard.is_dir():
-            shutil.rmtree(self.tensorboard)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -32,7 +32,9 @@ def _estimate(model: ABG, batch: Batch, bfloat16: bool) -> tuple[int, list[tuple
     operand = torch.bfloat16 if bfloat16 else operand_type("auto", weight.dtype, weight.device.type)
     # Weights, gradients and momenta; then each frame's activations and their gradients.
     total = 3 * size * sum(parameter.numel() for parameter in model.parameters())
-    total += size * sum(batch) * config.frames * (8 * model.in_features + 12 * config.width * config.graph_layers)
+    total += (
+        size * sum(batch) * config.frames * (8 * model.in_features + 12 * config.width * config.graph_layers)
+    )
     plans = []
     for level, graph, rows in (("Frame", model.frame_graph, config.frames), ("Video", model.video_graph, 1)):
         n, m = batch.sources * rows, batch.targets * rows
@@ -55,7 +57,11 @@ def check_memory(model: ABG, batch: Batch, batch_size: int, bfloat16: bool) -> l
         except InputError as error:
             return str(error)
         fits = needed <= available
-        return "" if fits else f"it needs about {format_bytes(needed)} and the device has {format_bytes(available)}"
+        return (
+            ""
+            if fits
+            else f"it needs about {format_bytes(needed)} and the device has {format_bytes(available)}"
+        )
 
     if cause := problem(batch_size):
         largest = bisect_left(range(2, batch_size), True, key=lambda size: bool(problem(size))) + 1

@@ -47,7 +47,9 @@ class Metrics:
                 "nothing was saved from then on. Lower --learning-rate, or check the scale of the features"
             )
         right, known = row.pop("target_right", 0), row.pop("target_known", 0)
-        row = {"step": step, "learning_rate": rate, **row} | ({"target_accuracy": 100 * right / known} if known else {})
+        row = {"step": step, "learning_rate": rate, **row} | (
+            {"target_accuracy": 100 * right / known} if known else {}
+        )
         self.sums, self.logged = None, step
         if self.folder is not None:
             with self.folder.metrics.open("a") as file:

@@ -1,7 +1,6 @@
 """What a trained model leaves behind: its context, predictions, scores and the report's data."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,17 +16,22 @@ from .folder import RunFolder, write_json
 from .task import CONTEXT, Task
 
 ANALYSIS = Format("analysis", 1)
+PREDICTION_COLUMNS = ("id", "label", "confidence")
 _PLOTTED_VIDEOS = 500  # of each domain
 _MAPPED_VIDEOS = 256
 
 
-def score(probabilities: Tensor, labels: np.ndarray | None, class_names: Sequence[str]) -> dict[str, Any] | None:
+def score(
+    probabilities: Tensor, labels: np.ndarray | None, class_names: Sequence[str]
+) -> dict[str, Any] | None:
     """Accuracies in percent over the videos that have labels; None if none has."""
     if labels is None or not (known := labels >= 0).any():
         return None
     labels = labels[known]
     right = probabilities.argmax(1).numpy()[known] == labels
-    per_class = {class_names[label]: 100 * float(right[labels == label].mean()) for label in np.unique(labels)}
+    per_class = {
+        class_names[label]: 100 * float(right[labels == label].mean()) for label in np.unique(labels)
+    }
     return {
         "accuracy": 100 * float(right.mean()),
         "mean_class_accuracy": float(np.mean(list(per_class.values()))),
@@ -36,10 +40,12 @@ def score(probabilities: Tensor, labels: np.ndarray | None, class_names: Sequenc
     }
 
 
-def write_predictions(path: Path, ids: Sequence[str], probabilities: Tensor, class_names: Sequence[str]) -> None:
+def prediction_rows(
+    ids: Sequence[str], probabilities: Tensor, class_names: Sequence[str]
+) -> list[Sequence[object]]:
     confidences, labels = (x.tolist() for x in probabilities.max(1))
     rows = zip(ids, (class_names[label] for label in labels), (round(x, 6) for x in confidences), strict=True)
-    write_csv(path, [("id", "label", "confidence"), *rows])
+    return [PREDICTION_COLUMNS, *rows]
 
 
 def draw_videos(domain: Domain, count: int, seed: int) -> np.ndarray:
@@ -53,7 +59,9 @@ def finish(
     """Save the model first, so that nothing that follows can lose it. Returns the summary."""
     analysis: dict[str, Any] = {}
     if model.recipe.graphs:
-        sources, targets = (draw_videos(side, context_size, config.seed) for side in (task.source, task.target))
+        sources, targets = (
+            draw_videos(side, context_size, config.seed) for side in (task.source, task.target)
+        )
         batches = task.source.centres(sources, config.frames), task.target.centres(targets, config.frames)
         edges = model.set_context(*batches).frame_graph[-1].normalized.edges
         edges = edges.unflatten(1, (len(targets), -1)).unflatten(0, (len(sources), -1)).mean((1, 3))
@@ -64,8 +72,12 @@ def finish(
 
     names = task.class_names
     target = model.embed(task.target, progress=progress)
-    write_predictions(folder.predictions, task.target.ids, target.probabilities, names)
-    summary = {"method": config.method, "steps": config.steps, "target": score(target.probabilities, task.hidden, names)}
+    write_csv(folder.predictions, prediction_rows(task.target.ids, target.probabilities, names))
+    summary = {
+        "method": config.method,
+        "steps": config.steps,
+        "target": score(target.probabilities, task.hidden, names),
+    }
     scored = target.probabilities, task.hidden
     if task.test is not None:
         scored = model.embed(task.test, progress=progress).probabilities, _labels(task.test)
@@ -73,7 +85,9 @@ def finish(
         if summary["test"] is None:
             scored = target.probabilities, task.hidden
 
-    sources, targets = (draw_videos(side, _PLOTTED_VIDEOS, config.seed) for side in (task.source, task.target))
+    sources, targets = (
+        draw_videos(side, _PLOTTED_VIDEOS, config.seed) for side in (task.source, task.target)
+    )
     analysis |= {
         "scored_predictions": scored[0].argmax(1),
         "scored_labels": scored[1],
@@ -84,8 +98,10 @@ def finish(
         "target_points": target.embeddings[targets],
         "target_point_videos": targets,
     }
-    ANALYSIS.write(folder.analysis, {key: torch.as_tensor(x) for key, x in analysis.items()}, {"class_names": names})
-    write_json(folder.summary, summary)
+    ANALYSIS.write(
+        folder.analysis, {key: torch.as_tensor(x) for key, x in analysis.items()}, {"class_names": names}
+    )
+    write_json(folder.summary, summary | {"measured_on": task.scoring_fingerprint()})
     return summary
 
 

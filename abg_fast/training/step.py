@@ -36,9 +36,17 @@ class Step:
         if world.control is not None:
             self.network = DistributedDataParallel(model, broadcast_buffers=False)
         # A tensor, so that a replayed graph follows the schedule.
-        self.rate = torch.zeros((), device=device, dtype=torch.float64 if device.type == "cpu" else torch.float32)
+        self.rate = torch.zeros(
+            (), device=device, dtype=torch.float64 if device.type == "cpu" else torch.float32
+        )
         self.optimizer = torch.optim.SGD(
-            self.parameters, self.rate, config.momentum, 0, config.weight_decay, config.momentum > 0, fused=True
+            self.parameters,
+            self.rate,
+            config.momentum,
+            0,
+            config.weight_decay,
+            config.momentum > 0,
+            fused=True,
         )
         self.momenta = {name: torch.zeros_like(parameter) for name, parameter in model.named_parameters()}
         for parameter, momentum in zip(self.parameters, self.momenta.values(), strict=True):
@@ -46,7 +54,12 @@ class Step:
         self.names: list[str] = []
         self.work: Callable[..., Tensor] = self._work
         pairs = (config.batch_size * config.frames) ** 2 if model.recipe.graphs else 0
-        if device.type == "cuda" and config.cuda_graphs and world.control is None and pairs <= _REPLAYED_PAIRS:
+        if (
+            device.type == "cuda"
+            and config.cuda_graphs
+            and world.control is None
+            and pairs <= _REPLAYED_PAIRS
+        ):
             self.work = _Replayed(self._work)
 
     def restore(self, momenta: dict[str, Tensor]) -> None:

@@ -1,7 +1,7 @@
 """A run's checked data, and which target labels training may see."""
 
 import hashlib
-import logging
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,10 +11,9 @@ from ..errors import InputError
 from ..model.methods import RECIPES
 from .config import TrainConfig
 
-log = logging.getLogger("abg_fast")
-
 # Streams of randomness that follow from the seed.
 SOURCE_BATCHES, TARGET_BATCHES, DROPOUT, REVEALED, CONTEXT = range(5)
+_DIGESTED_FRAMES = 4096  # evenly spaced, so that a large pack need not be read whole
 
 
 @dataclass(frozen=True)
@@ -45,11 +44,20 @@ class Task:
     def fit(self, config: TrainConfig) -> TrainConfig:
         """The configuration with its frames and steps settled for this data."""
         frames = min(config.frames, max(self.source.longest, self.target.longest))
-        if frames < config.frames:
-            log.info("Using %d frames a video, the length of the longest.", frames)
         larger = max(len(self.source), len(self.target))
         steps = config.steps or config.epochs * -(-larger // config.batch_size)
         return replace(config, frames=frames, steps=steps)
+
+    def remarks(self, config: TrainConfig) -> Iterator[str]:
+        """What the user should know about how `config` meets this data."""
+        if (frames := self.fit(config).frames) < config.frames:
+            yield f"Frames a video: {frames}, the length of the longest."
+        known = int((self.hidden >= 0).sum())
+        if known and not config.labelled_share and RECIPES[config.method].sees_target:
+            yield (
+                f"{known} of {len(self.target)} target videos have labels. They only measure accuracy; "
+                "to train on them, add --labelled-share 1 (or a smaller share)."
+            )
 
     def class_weights(self) -> np.ndarray:
         """Inverse frequencies. A class with no video is never a label, so its weight is unused."""
@@ -57,14 +65,23 @@ class Task:
         return len(self.labelled) / np.bincount(self.labelled.labels, minlength=len(self.class_names)).clip(1)
 
     def fingerprint(self) -> dict[str, str]:
-        """Digests that tell whether a run is being resumed on the same data. Frames are sampled."""
+        """Digests that tell whether a run is being resumed on the same data."""
+        return {
+            "source": self._digest(self.source, self.source.labels),
+            "target": self._digest(self.target, self.seen),
+        }
 
-        def digest(domain: Domain, labels: np.ndarray | None) -> str:
-            sample = domain.frames[:: max(1, len(domain.frames) // 4096)].astype(np.float32)
-            arrays = (domain.offsets, sample, np.asarray(labels, np.int64))
-            return hashlib.sha256(b"".join(a.tobytes() for a in arrays) + repr(self.class_names).encode()).hexdigest()
+    def scoring_fingerprint(self) -> str:
+        """The same for what a run is measured on, which is free to change."""
+        test = "" if self.test is None else self._digest(self.test, self.test.labels)
+        return self._digest(self.target, self.hidden) + test
 
-        return {"source": digest(self.source, self.source.labels), "target": digest(self.target, self.seen)}
+    def _digest(self, domain: Domain, labels: np.ndarray | None) -> str:
+        sample = domain.frames[:: max(1, len(domain.frames) // _DIGESTED_FRAMES)].astype(np.float32)
+        arrays = (domain.offsets, sample, np.array([] if labels is None else labels, np.int64))
+        return hashlib.sha256(
+            b"".join(a.tobytes() for a in arrays) + repr(self.class_names).encode()
+        ).hexdigest()
 
 
 def _reveal(labels: np.ndarray, origin: str, config: TrainConfig) -> np.ndarray:
@@ -75,13 +92,6 @@ def _reveal(labels: np.ndarray, origin: str, config: TrainConfig) -> np.ndarray:
     if share and not len(known):
         asked = "target-only" if config.method == "target-only" else f"labelled_share {share}"
         raise InputError(f"{asked} needs target labels, and {origin} has none")
-    if len(known) and not share and config.method != "source-only":
-        log.info(
-            "%d of %d target videos have labels. They are used only to measure accuracy; "
-            "to train on them, add --labelled-share 1 (or a smaller share).",
-            len(known),
-            len(labels),
-        )
     count = max(1, round(share * len(known))) if share else 0
     chosen = np.random.default_rng([config.seed, REVEALED]).permutation(known)[:count]
     seen = np.full_like(labels, -1)

@@ -16,13 +16,13 @@ import torch.distributed as dist
 from torch import Tensor
 from tqdm import tqdm
 
-from ..data import BatchStream, Domain, ReadOptions, read_domains
+from ..data import Backbone, BatchStream, Domain, ReadOptions, read_domains
 from ..errors import InputError, import_extra
-from ..model.abg import ABG
+from ..model.abg import ABG, load
 from ..model.config import Architecture
 from . import checkpoints, memory
 from .config import TrainConfig
-from .folder import RunFolder
+from .folder import RunFolder, read_json
 from .metrics import Metrics
 from .results import finish
 from .step import Step, uses_bfloat16
@@ -49,10 +49,12 @@ def headline_accuracy(summary: dict[str, Any]) -> float | None:
     return scores["accuracy"] if scores else None
 
 
-def read_all(inputs: list[Data | None], options: ReadOptions | None = None) -> list[Any]:
+def read_all(
+    inputs: list[Data | None], options: ReadOptions | None = None, like: Backbone | None = None
+) -> list[Any]:
     """Domains for the paths among `inputs`, all checked before any is used."""
     paths = [Path(data) for data in inputs if data is not None and not isinstance(data, Domain)]
-    found = iter(read_domains(paths, options or ReadOptions()) if paths else ())
+    found = iter(read_domains(paths, options or ReadOptions(), like) if paths else ())
     domains = [data if data is None or isinstance(data, Domain) else next(found) for data in inputs]
     for domain, data in zip(domains, inputs, strict=True):
         for line in domain.skipped if domain is not None and domain is not data else ():
@@ -88,6 +90,8 @@ def train(
             folder.check(resume, overwrite)
         source, target, test = read_all([source, target, test])
         task = Task.prepare(source, target, test, config)  # type: ignore[arg-type]
+        for line in task.remarks(config):
+            log.info(line)
         config = task.fit(config)
         model = build_model(task, config, world)
         _check_batch(model, task, config, world)
@@ -99,23 +103,32 @@ def train(
             settings["inputs"] = {"source": task.source.origin, "target": task.target.origin}
             folder.begin(settings, resume, overwrite)
             start, momenta = checkpoints.restore(folder.checkpoints, model)
-        weights = torch.tensor(task.class_weights()).to(model.classifier.weight) if config.balance_classes else None
+        weights = (
+            torch.tensor(task.class_weights()).to(model.classifier.weight) if config.balance_classes else None
+        )
         step = Step(model, config, world, weights)
         step.restore(momenta)
-        _loop(step, task, folder, world.largest(start), progress and world.leads)
+        if (start := world.largest(start)) != config.steps:
+            _loop(step, task, folder, start, progress and world.leads)
         del step  # with its CUDA graph's memory, before prediction needs some
 
-    model.process_group = None
-    model.zero_grad()
-    context_size = config.batch_size if config.global_graph else -(-config.batch_size // world.size)
-    return Result(model.eval(), finish(model, task, config, context_size, folder, progress) if world.leads else {})
+    model.eval().zero_grad()
+    if not world.leads:
+        return Result(model, {})
+    summary = read_json(folder.summary) if folder.summary.exists() and folder.model.exists() else {}
+    if summary.pop("measured_on", None) != task.scoring_fingerprint():
+        context_size = config.batch_size if config.global_graph else -(-config.batch_size // world.size)
+        summary = finish(model, task, config, context_size, folder, progress)
+    return Result(load(folder.model, world.device, **config.model_options()), summary)
 
 
 def build_model(task: Task, config: TrainConfig, world: World) -> ABG:
     torch.default_generator.manual_seed(config.seed)
     group = dist.group.WORLD if config.global_graph and world.control is not None else None
     options = config.part(Architecture) | config.model_options()
-    model = ABG(task.source.width, len(task.class_names), class_names=task.class_names, process_group=group, **options)
+    model = ABG(
+        task.source.width, len(task.class_names), class_names=task.class_names, process_group=group, **options
+    )
     backbone = task.source.backbone or task.target.backbone
     model.backbone = backbone.to_dict() if backbone else None
     return model.to(world.device, torch.float64 if config.precision == "float64" else torch.float32)
@@ -126,13 +139,22 @@ def _check_batch(model: ABG, task: Task, config: TrainConfig, world: World) -> N
     videos = [min(config.batch_size, len(side)) for side in sides]
     least = 1 if config.global_graph else 2
     if min(videos) < least * world.size:
-        raise InputError(f"a batch of {min(videos)} videos cannot give each of {world.size} processes {least}")
-    sources, targets = -(-videos[0] // world.size), -(-videos[-1] // (1 if config.global_graph else world.size))
-    for line in memory.check_memory(model, memory.Batch(sources, targets), max(videos), uses_bfloat16(config, world.device)):
+        raise InputError(
+            f"a batch of {min(videos)} videos cannot give each of {world.size} processes {least}"
+        )
+    sources, targets = (
+        -(-videos[0] // world.size),
+        -(-videos[-1] // (1 if config.global_graph else world.size)),
+    )
+    for line in memory.check_memory(
+        model, memory.Batch(sources, targets), max(videos), uses_bfloat16(config, world.device)
+    ):
         log.info(line)
 
 
-def batches(task: Task, config: TrainConfig, world: World, with_target: bool, start: int) -> Iterator[list[Tensor]]:
+def batches(
+    task: Task, config: TrainConfig, world: World, with_target: bool, start: int
+) -> Iterator[list[Tensor]]:
     """This process's share of each step's batch, in the order that `Step` takes."""
     sides = [(task.labelled, SOURCE_BATCHES, [task.labelled.labels])]
     sides += [(task.target, TARGET_BATCHES, [task.seen, task.hidden])] if with_target else []
@@ -140,7 +162,9 @@ def batches(task: Task, config: TrainConfig, world: World, with_target: bool, st
         streams = []
         for domain, purpose, columns in sides:
             share = world.share(min(config.batch_size, len(domain)))
-            stream = BatchStream(domain, config.batch_size, config.frames, (config.seed, purpose), world.device, start, share)
+            stream = BatchStream(
+                domain, config.batch_size, config.frames, (config.seed, purpose), world.device, start, share
+            )
             labels = [torch.tensor(column, device=world.device) for column in columns]
             streams.append((stack.enter_context(closing(stream)), labels))
         while True:
@@ -173,7 +197,9 @@ def _loop(step: Step, task: Task, folder: RunFolder, start: int, progress: bool)
                 saved_at = time.monotonic()
             if stop:
                 world.largest(0)  # nobody leaves before the checkpoint is whole
-                raise KeyboardInterrupt(f"Stopped after step {done}, with a checkpoint. Add --resume to go on.")
+                raise KeyboardInterrupt(
+                    f"Stopped after step {done}, with a checkpoint. Add --resume to go on."
+                )
 
 
 @contextmanager

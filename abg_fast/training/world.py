@@ -50,7 +50,9 @@ def joined(device: str | None) -> Iterator[World]:
     if place.type == "cuda" and device in (None, "cuda"):
         index = int(os.environ.get("LOCAL_RANK", place.index))
         if index >= torch.cuda.device_count():
-            raise InputError(f"more processes than the {torch.cuda.device_count()} GPUs; lower --nproc-per-node")
+            raise InputError(
+                f"more processes than the {torch.cuda.device_count()} GPUs; lower --nproc-per-node"
+            )
         place = torch.device("cuda", index)
         torch.cuda.set_device(place)
     if ours:

@@ -1,0 +1,86 @@
+"""`abg-fast import`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tyro.conf import OmitArgPrefixes, Positional
+
+from ..data import ReadOptions, align
+from ..edges.checks import check_count
+from ..errors import InputError
+from ..model import authors
+from ..model.abg import ABG
+from ..model.prediction import choose_device
+from ..training.config import Execution
+from ..training.folder import RunFolder
+from ..training.results import draw_videos, score
+from ..training.trainer import read_all
+from .train import exit_status, on_device
+
+
+@dataclass
+class Import:
+    """Convert a checkpoint of the authors' code to a model that predict and evaluate take."""
+
+    checkpoint: Positional[Path]
+    """Such as model_best.pth.tar."""
+    source: Path
+    """The source that it was trained on, which gives the class names and half of the context."""
+    target: Path
+    """The target that it was trained on, which gives the other half."""
+    out: Path
+    """The folder to write."""
+    frames: int | None = None
+    """Frames a video, where the checkpoint does not show it. By default 5."""
+    batch_size: int = 128
+    """Videos of each domain in the context."""
+    seed: int = 0
+    """Draws those videos."""
+    overwrite: bool = False
+    """Replace what an earlier run wrote in the folder."""
+    execution: OmitArgPrefixes[Execution] = field(default_factory=Execution)
+    read: OmitArgPrefixes[ReadOptions] = field(default_factory=ReadOptions)
+
+    def run(self) -> int:
+        folder = RunFolder(self.out)
+        folder.check(overwrite=self.overwrite)
+        check_count("batch_size", self.batch_size)
+        state = authors.load_file(self.checkpoint)
+        options = {} if self.frames is None else {"frames": self.frames}
+        found = authors.read(state)
+        classes = found.settings(options)["num_classes"]
+        source, target = read_all([self.source, self.target], on_device(self.read, self.execution.device))
+        if source.class_names and len(source.class_names) != classes:
+            raise InputError(
+                f"the checkpoint has {classes} classes and {source.origin} has {len(source.class_names)}: "
+                "give the class file that it was trained with as --classes"
+            )
+        model = ABG.from_authors(
+            state, class_names=source.class_names, **options, **self.execution.model_options()
+        )
+        model.to(choose_device(self.execution.device))
+        backbone = source.backbone or target.backbone
+        model.backbone = backbone.to_dict() if backbone else None
+        source = align(source, model.class_names, model.in_features, backbone)
+        drawn = [side.select(draw_videos(side, self.batch_size, self.seed)) for side in (source, target)]
+        out = model.set_context(*drawn)
+        if self.overwrite:
+            folder.clear()
+        model.save(folder.model)
+
+        assumed = {name: value for name, value in found.assumed.items() if name not in options}
+        print(
+            "Inferred from the weights:", ", ".join(f"{key}={value}" for key, value in found.inferred.items())
+        )
+        print(
+            "Assumed, as in the authors' scripts:",
+            *(f"{key}={value}," for key, value in assumed.items()),
+            "no attention",
+        )
+        print("Assumed class order:", ", ".join(model.class_names))
+        if scores := score(out.source_logits.cpu(), drawn[0].labels, model.class_names):
+            print(
+                f"Accuracy on {scores['videos']} source videos: {scores['accuracy']:.1f}% (low if an assumption is wrong)"
+            )
+        print(f"model: {folder.model}")
+        return exit_status(source, target)
