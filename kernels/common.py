@@ -15,6 +15,34 @@ def log_sigmoid(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def load_tile(
+    x: tl.tensor,
+    row: tl.tensor,
+    column: tl.tensor,
+    rows: tl.tensor,
+    WIDTH: tl.constexpr,
+    BM: tl.constexpr,
+    BK: tl.constexpr,
+    TMA: tl.constexpr,
+) -> tl.tensor:
+    """BM x BK of `x`, (rows, WIDTH), with zeros past its end. With TMA, `x` is a descriptor."""
+    if TMA:
+        tile = x.load([row, column])
+    else:
+        tl.static_assert(WIDTH % BK == 0)
+        r = tl.arange(0, BM)[:, None]
+        corner = x + tl.cast(row, tl.int64) * WIDTH + column
+        tile = tl.load(corner + r * WIDTH + tl.arange(0, BK)[None, :], row + r < rows, 0.0)
+    return tile
+
+
+@triton.jit
+def store_rows(out: tl.tensor, z: tl.tensor, rows: tl.tensor, live: tl.tensor, h: tl.tensor, H: tl.constexpr):
+    """Write a tile's `live` rows by pointer."""
+    tl.store(out + rows.to(tl.int64)[:, None] * H + h[None, :], z, live[:, None] & (h < H)[None, :])
+
+
+@triton.jit
 def store_moments(moments: tl.tensor, z: tl.tensor, live: tl.tensor, h: tl.tensor, H: tl.constexpr):
     """Write the sum and the sum of squares of a tile's `live` rows to `moments`, (2, H)."""
     z = tl.where(live[:, None], z, 0.0)

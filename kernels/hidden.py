@@ -6,19 +6,18 @@ import triton.language as tl
 from torch import Tensor
 
 from . import tiles
-from .common import leaky_relu, score_tile, store_moments
-from .tiles import tiled
+from .common import leaky_relu, load_tile, score_tile, store_moments, store_rows
 
 _TALL = 128  # pairs are one flat run here, so only the last tile is padded
 
 
 @triton.jit(do_not_specialize=["P"])
 def _hidden(
-    z1: tl.tensor_descriptor,
-    affine: tl.tensor_descriptor,
-    weight: tl.tensor_descriptor,
+    z1: tl.tensor,
+    affine: tl.tensor,
+    weight: tl.tensor,
     centre: tl.tensor,
-    out: tl.tensor_descriptor,
+    out: tl.tensor,
     moments: tl.tensor,
     score_affine: tl.tensor,
     score_weight: tl.tensor,
@@ -31,25 +30,31 @@ def _hidden(
     BM: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
+    TMA: tl.constexpr,
 ):
     """z2 = leaky_relu(z1 * affine[0] + affine[1]) weightᵀ - centre.
 
     It goes to `out`, or is scored at once: row b of `scores` takes channel block b's share.
     """
+    operand: tl.constexpr = centre.dtype.element_ty
     strip, block = tl.program_id(0) // BLOCKS, tl.program_id(0) % BLOCKS
     p0, h0 = strip * BM, FIRST + block * BN
     z = tl.zeros((BM, BN), tl.float32)
     for k in range(0, K, BK):
-        y = z1.load([p0, k]) * affine.load([0, k]) + affine.load([1, k])
-        z = tl.dot(leaky_relu(y).to(z1.dtype), weight.load([h0, k]).T, z, input_precision="ieee")
+        scale, shift = load_tile(affine, 0, k, 2, K, 1, BK, TMA), load_tile(affine, 1, k, 2, K, 1, BK, TMA)
+        active = leaky_relu(load_tile(z1, p0, k, P, K, BM, BK, TMA) * scale + shift).to(operand)
+        z = tl.dot(active, load_tile(weight, h0, k, H, K, BN, BK, TMA).T, z, input_precision="ieee")
     p, h = p0 + tl.arange(0, BM), h0 + tl.arange(0, BN)
     z -= tl.load(centre + h, h < H, 0.0).to(tl.float32)[None, :]
     if out is not None:
-        out.store([p0, h0], z.to(z1.dtype))
+        if TMA:
+            out.store([p0, h0], z.to(operand))
+        else:
+            store_rows(out, z, p, p < P, h, H)
     if moments is not None:
         store_moments(moments + strip.to(tl.int64) * 2 * H, z, p < P, h, H)
     if scores is not None:
-        share = score_tile(z.to(z1.dtype), score_affine, score_weight, h, H)
+        share = score_tile(z.to(operand), score_affine, score_weight, h, H)
         tl.store(scores + block.to(tl.int64) * P + p, share, p < P)
 
 
@@ -68,15 +73,16 @@ def _launch(
     scoring: tuple[Tensor, Tensor, Tensor] | tuple[None, None, None] = (None, None, None),
 ) -> None:
     (tile, first, blocks), (h, k) = run, weight.shape
+    machine = tiles.machine_of(z1.device)
     _hidden[(triton.cdiv(len(z1), tile.pairs) * blocks,)](
-        tiled(z1, tile.pairs, tile.depth),
-        tiled(affine, 1, tile.depth),
-        tiled(weight, tile.channels, tile.depth),
+        machine.tiled(z1, tile.pairs, tile.depth),
+        machine.tiled(affine, 1, tile.depth),
+        machine.tiled(weight, tile.channels, tile.depth),
         centre,
-        None if out is None else tiled(out, tile.pairs, tile.channels),
+        None if out is None else machine.tiled(out, tile.pairs, tile.channels),
         *(moments, *scoring, len(z1), first, blocks, k, h, tile.pairs, tile.channels, tile.depth),
-        num_warps=tile.warps,
-        num_stages=tile.stages,
+        TMA=machine.has_tma,
+        **tile.options,
     )
 
 

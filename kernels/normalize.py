@@ -40,7 +40,8 @@ def _normalize(
             a = tl.where((j < M)[None, :], a, -float("inf"))
             tl.store(out + tile_column.to(tl.int64) * N + i, _logsumexp(a, 1), i < N)
         else:
-            tl.store(out + cells, tl.exp(a - tl.load(rows + i, i < N, 0.0)[:, None]), live)
+            a -= tl.load(rows + i, i < N, 0.0)[:, None]
+            tl.store(out + cells, tl.exp(tl.where(live, a, 0.0)), live)
 
 
 @triton.jit
@@ -52,7 +53,7 @@ def _logsumexp(a: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
 def _launch(logits: Tensor, columns: Tensor | None, rows: Tensor | None, *shape: int) -> Tensor:
     (n, m), out = logits.shape, logits.new_empty(shape)
     grid = (triton.cdiv(n, _ROWS) * triton.cdiv(m, _COLUMNS),)
-    _normalize[grid](logits, columns, rows, out, n, m, _ROWS, _COLUMNS, num_warps=8)
+    _normalize[grid](logits, columns, rows, out, n, m, _ROWS, _COLUMNS, num_warps=8, enable_fp_fusion=True)
     return out
 
 

@@ -6,16 +6,15 @@ import triton.language as tl
 from torch import Tensor
 
 from . import tiles
-from .common import store_moments
-from .tiles import tiled
+from .common import load_tile, store_moments, store_rows
 
 
 @triton.jit(do_not_specialize=["N", "M"])
 def _project(
-    source: tl.tensor_descriptor,
-    target: tl.tensor_descriptor,
-    weight: tl.tensor_descriptor,
-    out: tl.tensor_descriptor,
+    source: tl.tensor,
+    target: tl.tensor,
+    weight: tl.tensor,
+    out: tl.tensor,
     centre: tl.tensor,
     moments: tl.tensor,
     N: tl.int32,
@@ -27,6 +26,7 @@ def _project(
     BM: tl.constexpr,
     BN: tl.constexpr,
     BK: tl.constexpr,
+    TMA: tl.constexpr,
 ):
     """out[i, j] = |source[i] - target[j]| weightᵀ - centre.
 
@@ -39,13 +39,16 @@ def _project(
         i, j0 = strip // strips, strip % strips * BM
         z = tl.zeros((BM, BN), tl.float32)
         for d in range(0, D, BK):
-            gap = tl.abs(target.load([j0, d]) - source.load([i, d]))
-            z = tl.dot(gap, weight.load([h0, d]).T, z, input_precision="ieee")
-        h = h0 + tl.arange(0, BN)
+            gap = load_tile(target, j0, d, M, D, BM, BK, TMA) - load_tile(source, i, d, N, D, 1, BK, TMA)
+            z = tl.dot(tl.abs(gap), load_tile(weight, h0, d, H, D, BN, BK, TMA).T, z, input_precision="ieee")
+        j, h = j0 + tl.arange(0, BM), h0 + tl.arange(0, BN)
         z -= tl.load(centre + h, h < H, 0.0).to(tl.float32)[None, :]
-        out.store([i, j0, h0], z.to(out.dtype).reshape(1, BM, BN))
+        if TMA:
+            out.store([i, j0, h0], z.to(out.dtype).reshape(1, BM, BN))
+        else:
+            store_rows(out, z, i * M + j, j < M, h, H)
         if moments is not None:
-            store_moments(moments + tl.cast(strip, tl.int64) * 2 * H, z, j0 + tl.arange(0, BM) < M, h, H)
+            store_moments(moments + tl.cast(strip, tl.int64) * 2 * H, z, j < M, h, H)
 
 
 def project(
@@ -62,12 +65,12 @@ def project(
     moments = out.new_empty(strips, 2, h, dtype=torch.float32) if measure else None
     for tile, first, blocks in runs:
         _project[(min(strips * blocks, machine.processors * tile.resident),)](
-            tiled(source, 1, tile.depth),
-            tiled(target, tile.pairs, tile.depth),
-            tiled(weight, tile.channels, tile.depth),
-            tiled(out.view(n, m, h), 1, tile.pairs, tile.channels),
+            machine.tiled(source, 1, tile.depth),
+            machine.tiled(target, tile.pairs, tile.depth),
+            machine.tiled(weight, tile.channels, tile.depth),
+            machine.tiled(out.view(n, m, h), 1, tile.pairs, tile.channels),
             *(centre, moments, n, m, first, blocks, d, h, tile.pairs, tile.channels, tile.depth),
-            num_warps=tile.warps,
-            num_stages=tile.stages,
+            TMA=machine.has_tma,
+            **tile.options,
         )
     return None if moments is None else moments.sum(0)

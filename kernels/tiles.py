@@ -16,6 +16,17 @@ class Machine(NamedTuple):
     capability: tuple[int, int]
     processors: int
 
+    @property
+    def has_tma(self) -> bool:
+        return self.capability >= (9, 0)
+
+    def tiled(self, tensor: Tensor, *block: int) -> TensorDescriptor | Tensor:
+        """A descriptor of `tensor` in blocks: loads past an edge give zeros, and stores are dropped.
+
+        Without the copy engine Triton turns descriptors into 2-byte loads, so those GPUs get a pointer.
+        """
+        return TensorDescriptor.from_tensor(tensor, list(block)) if self.has_tma else tensor
+
 
 class Tile(NamedTuple):
     pairs: int
@@ -24,6 +35,10 @@ class Tile(NamedTuple):
     warps: int
     stages: int
     resident: int  # programs that fit one multiprocessor
+
+    @property
+    def options(self) -> dict[str, int]:
+        return {"num_warps": self.warps, "num_stages": self.stages, "enable_fp_fusion": True}
 
 
 class Run(NamedTuple):
@@ -70,8 +85,3 @@ def channel_runs(machine: Machine, dtype: torch.dtype, rows: int, channels: int)
         return [Run(widest, 0, whole + bool(rest))]
     runs = [Run(widest, 0, whole), Run(tail, whole * widest.channels, 1)]
     return [run for run in runs if run.blocks]
-
-
-def tiled(tensor: Tensor, *block: int) -> TensorDescriptor:
-    """Describe `tensor` in blocks. Loads past an edge give zeros; stores there are dropped."""
-    return TensorDescriptor.from_tensor(tensor, list(block))

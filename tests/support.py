@@ -20,7 +20,9 @@ class Vectors:
         self.config = json.loads(str(self.arrays["config"]))
 
     def under(self, prefix):
-        return {k.removeprefix(prefix): torch.tensor(v) for k, v in self.arrays.items() if k.startswith(prefix)}
+        return {
+            k.removeprefix(prefix): torch.tensor(v) for k, v in self.arrays.items() if k.startswith(prefix)
+        }
 
 
 def assert_exact(got, want, tolerance=1e-10):

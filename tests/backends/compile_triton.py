@@ -30,7 +30,11 @@ def launch_all(ops, extra_rows):
             source, target, weight, centre, affine = (
                 torch.empty(shape, dtype=dtype) for shape in [(n, d), (m, d), (h, d), (h,), (2, d)]
             )
-            z1, z2, logits = torch.empty(n * m, d, dtype=dtype), torch.empty(n * m, h, dtype=dtype), torch.empty(n * m)
+            z1, z2, logits = (
+                torch.empty(n * m, d, dtype=dtype),
+                torch.empty(n * m, h, dtype=dtype),
+                torch.empty(n * m),
+            )
             scoring = torch.empty(2, h), torch.empty(h), logits
             ops.project(source, target, weight, centre, z2, True)
             if m == 640:
@@ -58,7 +62,8 @@ def main(capability):
     launch_all(CudaOps(), 15)
     for key, kernel in compiled.items():
         matrix = any(word in kernel.asm["ptx"] for word in ("mma.", "mma_async"))
-        print(json.dumps({"name": kernel.name, "shared": kernel.metadata.shared, "matrix": matrix, "again": key not in first}))
+        facts = {"name": kernel.name, "shared": kernel.metadata.shared, "again": key not in first}
+        print(json.dumps(facts | {"matrix": matrix, "pipelined": "cp.async" in kernel.asm["ptx"]}))
     return compiled
 
 

@@ -22,7 +22,11 @@ def emulated_library(tmp_path_factory):
     (folder / "all.cpp").write_text("".join(f'#include "{source}"\n' for source in sources))
     includes = [ROOT / "tests/emulator", pybind11.get_include(), sysconfig.get_paths()["include"]]
     flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing"]
-    flags += ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error", *(f"-I{path}" for path in includes)]
+    flags += [
+        "-fsanitize=alignment",
+        "-fsanitize-undefined-trap-on-error",
+        *(f"-I{path}" for path in includes),
+    ]
     subprocess.run(["g++", *flags, folder / "all.cpp", "-o", folder / "_C.so"], check=True)
     spec = importlib.util.spec_from_file_location("emulated._C", folder / "_C.so")
     library = importlib.util.module_from_spec(spec)

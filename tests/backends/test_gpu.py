@@ -8,7 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import ROOT, assert_as_accurate_as_eager, assert_same_weights, error, make_domain, run_edge, sharpened, variant
+from support import (
+    ROOT,
+    assert_as_accurate_as_eager,
+    assert_same_weights,
+    error,
+    make_domain,
+    run_edge,
+    sharpened,
+    variant,
+)
 
 import abg_fast
 from abg_fast import EdgeNetwork
@@ -65,7 +74,9 @@ def test_lopsided_shapes(backend, n, m):
 def test_offsets_past_two_to_the_31(backend):
     if torch.cuda.get_device_properties(0).total_memory < 24 << 30:
         pytest.skip("needs 24 GiB")
-    edge, source, target, cotangent = problem(1500, 1500, 64, 512, backend, "float16", dropout=0.0, memory_budget=16 << 30)
+    edge, source, target, cotangent = problem(
+        1500, 1500, 64, 512, backend, "float16", dropout=0.0, memory_budget=16 << 30
+    )
     assert edge.plan(1500, 1500, source.device, torch.float16, True).grad * 1500 * 1024 > 2**31
     large = run_edge(edge, source, target, cotangent)
     small = run_edge(variant(edge, memory_budget=256 << 20), source, target, cotangent)
@@ -83,7 +94,11 @@ def test_other_streams_devices_and_threads():
 
     def elsewhere(index):
         device = torch.device("cuda", index % torch.cuda.device_count())
-        stream, network, inputs = torch.cuda.Stream(device), copy.deepcopy(edge).to(device), [x.to(device) for x in data]
+        stream, network, inputs = (
+            torch.cuda.Stream(device),
+            copy.deepcopy(edge).to(device),
+            [x.to(device) for x in data],
+        )
         stream.wait_stream(torch.cuda.current_stream(device))
         with torch.cuda.stream(stream):
             return {name: x.cpu() for name, x in run_edge(network, *inputs).items()}
@@ -108,14 +123,25 @@ def test_the_step_never_waits_for_the_device(method):
 
 @pytest.mark.parametrize("aggregator", ["avgpool", "lstm", "trn"])
 def test_a_replayed_step_redraws_dropout_and_follows_the_rate(tmp_path, aggregator):
-    options = {"width": 32, "batch_size": 8, "steps": 12, "frames": 3, "method": "habg", "aggregator": aggregator}
+    options = {
+        "width": 32,
+        "batch_size": 8,
+        "steps": 12,
+        "frames": 3,
+        "method": "habg",
+        "aggregator": aggregator,
+    }
     replayed, eager = (
-        abg_fast.train(make_domain(), make_domain(shift=1), tmp_path / str(on), cuda_graphs=on, **options).model
+        abg_fast.train(
+            make_domain(), make_domain(shift=1), tmp_path / str(on), cuda_graphs=on, **options
+        ).model
         for on in (True, False)
     )
     assert_same_weights(replayed, eager, 1e-3)
     videos = make_domain(seed=5).centres(slice(None), 3)
-    torch.testing.assert_close(replayed.predict(videos, batch_size=1), replayed.predict(videos), rtol=0, atol=1e-3)
+    torch.testing.assert_close(
+        replayed.predict(videos, batch_size=1), replayed.predict(videos), rtol=0, atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])

@@ -60,7 +60,9 @@ def assert_same_layer(ours, twins, dtype):
 @each_shape
 def test_project(forward, draw, n, m, d, h, dtype):
     args = draw(n, d, dtype=dtype), draw(m, d, dtype=dtype), draw(h, d, dtype=dtype) / 8, draw(h, dtype=dtype)
-    ours, twins = (filled(lambda out, o=o: o.project(*args, out, True), args[0], n * m, h) for o in (forward, TWIN))
+    ours, twins = (
+        filled(lambda out, o=o: o.project(*args, out, True), args[0], n * m, h) for o in (forward, TWIN)
+    )
     assert_same_layer(ours, twins, dtype)
     again, nothing = filled(lambda out: forward.project(*args, out, False), args[0], n * m, h)
     assert nothing is None and torch.equal(again, ours[0])
@@ -69,14 +71,25 @@ def test_project(forward, draw, n, m, d, h, dtype):
 @each_type
 @each_shape
 def test_hidden_and_score(forward, draw, n, m, d, h, dtype):
-    args = draw(n * m, d, dtype=dtype), draw(2, d, dtype=dtype), draw(h, d, dtype=dtype) / 8, draw(h, dtype=dtype)
-    ours, twins = (filled(lambda out, o=o: o.hidden(*args, out, True), args[0], n * m, h) for o in (forward, TWIN))
+    args = (
+        draw(n * m, d, dtype=dtype),
+        draw(2, d, dtype=dtype),
+        draw(h, d, dtype=dtype) / 8,
+        draw(h, dtype=dtype),
+    )
+    ours, twins = (
+        filled(lambda out, o=o: o.hidden(*args, out, True), args[0], n * m, h) for o in (forward, TWIN)
+    )
     assert_same_layer(ours, twins, dtype)
 
     scoring = draw(2, h), draw(h).abs()
     want, _ = filled(lambda out: TWIN.score(ours[0], *scoring, out), scoring[0], n * m)
-    assert_close(filled(lambda out: forward.score(ours[0], *scoring, out), want, n * m)[0], want, torch.float32)
-    assert_close(filled(lambda out: forward.hidden_score(*args, *scoring, out), want, n * m)[0], want, torch.float32)
+    assert_close(
+        filled(lambda out: forward.score(ours[0], *scoring, out), want, n * m)[0], want, torch.float32
+    )
+    assert_close(
+        filled(lambda out: forward.hidden_score(*args, *scoring, out), want, n * m)[0], want, torch.float32
+    )
 
 
 @each_type
@@ -85,7 +98,9 @@ def test_hidden_and_score(forward, draw, n, m, d, h, dtype):
 def test_batch_norm_backward(draw, n, m, d, h, dtype, per_pair):
     ops, z, affine, terms = slab_ops("cuda"), draw(n * m, h, dtype=dtype), draw(2, h), draw(3, h)
     grad = draw(n * m) if per_pair else draw(n * m, h, dtype=dtype)
-    ours, twins = (filled(lambda out, o=o: o.norm_sums(grad, z, affine, out), z, *z.shape) for o in (ops, TWIN))
+    ours, twins = (
+        filled(lambda out, o=o: o.norm_sums(grad, z, affine, out), z, *z.shape) for o in (ops, TWIN)
+    )
     assert_close(ours[0], twins[0], dtype)
     for row in range(3 if dtype == torch.float16 else 2):
         assert_close(ours[1][row], twins[1][row], torch.float32)
@@ -129,4 +144,6 @@ def test_normalisation(draw, n, m, spread):
         "logit_grad": (grad, edges, logits, columns, p, q),
     }
     for name, args in calls.items():
-        torch.testing.assert_close(getattr(ops, name)(*args), getattr(TWIN, name)(*args), rtol=1e-4, atol=1e-5)
+        torch.testing.assert_close(
+            getattr(ops, name)(*args), getattr(TWIN, name)(*args), rtol=1e-4, atol=1e-5
+        )

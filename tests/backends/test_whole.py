@@ -10,7 +10,12 @@ from abg_fast.edges import extension
 
 def problem(device, n=11, m=23, d=40, **settings):
     edge = sharpened(EdgeNetwork(d, 30, **settings)).to(device)
-    return edge, torch.randn(n, d, device=device), torch.randn(m, d, device=device), torch.randn(n, m, device=device)
+    return (
+        edge,
+        torch.randn(n, d, device=device),
+        torch.randn(m, d, device=device),
+        torch.randn(n, m, device=device),
+    )
 
 
 @pytest.mark.parametrize("training", [True, False])
