@@ -12,7 +12,6 @@ from torch import Tensor
 from .errors import InputError
 from .files import atomic_path
 
-
 _DAMAGE = (safetensors.SafetensorError, json.JSONDecodeError)
 
 

@@ -37,13 +37,15 @@ def load_tile(
 
 
 @triton.jit
-def store_rows(out: tl.tensor, z: tl.tensor, rows: tl.tensor, live: tl.tensor, h: tl.tensor, H: tl.constexpr):
+def store_rows(
+    out: tl.tensor, z: tl.tensor, rows: tl.tensor, live: tl.tensor, h: tl.tensor, H: tl.constexpr
+) -> None:
     """Write a tile's `live` rows by pointer."""
     tl.store(out + rows.to(tl.int64)[:, None] * H + h[None, :], z, live[:, None] & (h < H)[None, :])
 
 
 @triton.jit
-def store_moments(moments: tl.tensor, z: tl.tensor, live: tl.tensor, h: tl.tensor, H: tl.constexpr):
+def store_moments(moments: tl.tensor, z: tl.tensor, live: tl.tensor, h: tl.tensor, H: tl.constexpr) -> None:
     """Write the sum and the sum of squares of a tile's `live` rows to `moments`, (2, H)."""
     z = tl.where(live[:, None], z, 0.0)
     tl.store(moments + h, tl.sum(z, 0), h < H)

@@ -31,7 +31,7 @@ def _hidden(
     BN: tl.constexpr,
     BK: tl.constexpr,
     TMA: tl.constexpr,
-):
+) -> None:
     """z2 = leaky_relu(z1 * affine[0] + affine[1]) weightᵀ - centre.
 
     It goes to `out`, or is scored at once: row b of `scores` takes channel block b's share.

@@ -19,7 +19,7 @@ def _normalize(
     M: tl.int32,
     BN: tl.constexpr,
     BM: tl.constexpr,
-):
+) -> None:
     """One step on one tile of a = log_sigmoid(logits), by which normalisers are known so far.
 
     None:     out[tile row, j]    = logsumexp_i a

@@ -27,7 +27,7 @@ def _project(
     BN: tl.constexpr,
     BK: tl.constexpr,
     TMA: tl.constexpr,
-):
+) -> None:
     """out[i, j] = |source[i] - target[j]| weightᵀ - centre.
 
     A tile is one source row by BM target rows by BN channels. Each program takes many tiles, and

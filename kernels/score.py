@@ -19,7 +19,7 @@ def _score(
     H: tl.constexpr,
     BM: tl.constexpr,
     BN: tl.constexpr,
-):
+) -> None:
     """out = leaky_relu(z2 * affine[0] + affine[1]) weight."""
     p = tl.program_id(0).to(tl.int64) * BM + tl.arange(0, BM)
     logits = tl.zeros((BM,), tl.float32)

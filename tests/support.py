@@ -10,6 +10,7 @@ import torch
 from abg_fast import Domain, EdgeNetwork
 
 ROOT = Path(__file__).parent.parent
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TINY = {"width": 8, "batch_size": 6, "steps": 4, "frames": 3, "device": "cpu"}
 TINY_FLAGS = [word for name, value in TINY.items() for word in (f"--{name.replace('_', '-')}", str(value))]
 

@@ -45,8 +45,9 @@ class Demo:
 
     def run(self) -> int:
         print(
-            f"The data is synthetic: {_VIDEOS} clips a domain of drifting stripes, {_PIXELS} x {_PIXELS} pixels, "
-            f"at {_CLASSES} angles.\nThe target has other lighting and a background, and its labels stay hidden."
+            f"The data is synthetic: {_VIDEOS} clips a domain of drifting stripes, "
+            f"{_PIXELS} x {_PIXELS} pixels, at {_CLASSES} angles.\n"
+            "The target has other lighting and a background, and its labels stay hidden."
         )
         source, target = (synthetic_domain(self.seed, shifted) for shifted in (False, True))
         with tempfile.TemporaryDirectory() as scratch:

@@ -80,7 +80,8 @@ class Import:
         print("Assumed class order:", ", ".join(model.class_names))
         if scores := score(out.source_logits.cpu(), drawn[0].labels, model.class_names):
             print(
-                f"Accuracy on {scores['videos']} source videos: {scores['accuracy']:.1f}% (low if an assumption is wrong)"
+                f"Accuracy on {scores['videos']} source videos: {scores['accuracy']:.1f}% "
+                "(low if an assumption is wrong)"
             )
         print(f"model: {folder.model}")
         return exit_status(source, target)

@@ -53,7 +53,6 @@ class TrainingInputs:
         return replace(self, config=PRESETS[str(self.preset)])
 
     def domains(self) -> list[Any]:
-        self.config.model_options()  # a mistyped budget should not wait for extraction
         return read_all([self.source, self.target, self.test], on_device(self.read, self.config.device))
 
 
@@ -81,9 +80,7 @@ class Train(TrainingInputs):
             return 0
         for name in ("target", "test"):
             if scores := result.summary.get(name):
-                print(
-                    f"{name} accuracy: {scores['accuracy']:.1f}% of {scores['videos']} videos with hidden labels"
-                )
+                print(f"{name} accuracy: {scores['accuracy']:.1f}% of {scores['videos']} videos")
         print(f"model: {folder.model}\npredictions: {folder.predictions}")
         if self.report:
             try:

@@ -39,6 +39,7 @@ class Plan(NamedTuple):
     z1: int  # rows of Z1 kept
     z2: int  # rows of Z2 kept
     grad: int  # rows of the gradient of A1 kept within the backward pass
+    columns: int  # target rows handled at a time: all of them, unless one pass is all there is
     bytes: int  # what all of that takes
 
 
@@ -77,10 +78,12 @@ def make_plan(
     """Spend `budget` bytes on one slab's scratch, then on Z2, Z1 and the gradient of A1.
 
     That order saves the most recomputation per byte. Without `backward`, when only running
-    statistics are used, nothing is read twice and nothing is kept.
+    statistics are used, nothing is read twice and nothing is kept, and the target can be divided too.
     """
     n, m = shape[:2]
     scratch = row_scratch(shape, operand, backend)
+    if scratch > budget >= scratch // m and not backward:
+        return Plan(1, 1, 0, 0, 0, columns=budget // (scratch // m), bytes=budget)
     if scratch > budget:
         raise InputError(
             f"a memory budget of {format_bytes(budget)} is too small: one source row against "
@@ -89,7 +92,7 @@ def make_plan(
     most = max(1, min((_CPU_SLAB if device_type == "cpu" else _GPU_SLAB) // m, budget // 2 // scratch))
     slab = _even_share(n, most)
     if not backward:
-        return Plan(slab, slab, 0, 0, 0, slab * scratch)
+        return Plan(slab, slab, 0, 0, 0, columns=m, bytes=slab * scratch)
     used, kept, full = slab * scratch, [], False
     for channels in (shape.channels2, shape.channels1, shape.channels1):
         row = m * padded(channels, backend) * operand.itemsize
@@ -102,7 +105,7 @@ def make_plan(
         span = _even_share(
             n, max(slab, min(_FUSED_SPAN // m, (budget - used + slab * scratch) // partial_sums))
         )
-    return Plan(slab, span, z1=kept[1], z2=kept[0], grad=kept[2], bytes=used)
+    return Plan(slab, span, z1=kept[1], z2=kept[0], grad=kept[2], columns=m, bytes=used)
 
 
 def _even_share(total: int, most: int) -> int:

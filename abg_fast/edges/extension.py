@@ -10,7 +10,10 @@ from torch import Tensor
 
 INTERFACE_VERSION = 1
 TYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
-_REINSTALL = "install the CUDA toolkit (12 or later), then run  pip install --force-reinstall --no-deps .  in the checkout"
+_REINSTALL = (
+    "install the CUDA toolkit (12 or later), "
+    "then run  pip install --force-reinstall --no-deps .  in the checkout"
+)
 
 
 @cache
@@ -32,7 +35,7 @@ def build_problem() -> str:
 def problem(index: int) -> str:
     """Why the kernels cannot run on GPU `index`, or ""."""
     if torch.version.hip or torch.cuda.get_device_capability(index) < (8, 0):
-        return f"the kernels need an NVIDIA GPU of sm_80 or later, and this is {torch.cuda.get_device_name(index)}"
+        return f"the kernels need NVIDIA's sm_80 or later, and this is {torch.cuda.get_device_name(index)}"
     if importlib.util.find_spec("triton") is None:
         return "Triton is not installed"
     if found := build_problem():

@@ -37,8 +37,13 @@ def edge_logits(
     """Logits, then the fields of `Saved`. The arguments after `running2` are `Settings`."""
     settings = Settings(backend, operand, Plan(*plan), (eps[0], eps[1]), pairs, group)
     with on_device_of(inputs[0]):
-        logits, saved = schedule.forward(Inputs(*inputs), running1, running2, settings)
-    return logits, *saved
+        x = Inputs(*inputs)
+        parts = [
+            schedule.forward(x._replace(target=target), running1, running2, settings)
+            for target in x.target.split(settings.plan.columns)
+        ]
+    logits, saved = parts[0]
+    return logits if len(parts) == 1 else torch.cat([part for part, _ in parts], 1), *saved
 
 
 @edge_logits.register_fake

@@ -99,12 +99,7 @@ class EdgeNetwork(nn.Module):
 
         kept = [self._draw_channels(norm.num_features, share.group) for norm in norms]
         inputs = Inputs(*(x.to(sum_type(operand)) for x in (source, target, *self._weights(*kept))))
-        running = [
-            None
-            if from_batch
-            else _take(torch.stack([norm.running_mean, norm.running_var]), 1, channels).to(inputs.w)  # type: ignore[list-item]
-            for norm, from_batch, channels in zip(norms, batch, kept, strict=True)
-        ]
+        running = [_running(norm, channels, inputs.w) for norm, channels in zip(norms, kept, strict=True)]
         eps = [norm.eps for norm in norms]
         if backend == "reference":
             logits, statistics = reference_logits(inputs, running, eps, operand)
@@ -127,11 +122,11 @@ class EdgeNetwork(nn.Module):
         widths = self._kept(self.norm1.num_features), self._kept(self.norm2.num_features)
         shape = Shape(sources, targets, self.in_features, *widths)
         backend = choose_backend(self.backend, device, operand)
-        if self.memory_budget is None:
-            budget = int(default_budget(device, sources * targets) * self.budget_share)
-            budget = max(budget, row_scratch(shape, operand, backend))
-        else:
-            budget = int(self.memory_budget * self.budget_share)
+        scratch, whole = row_scratch(shape, operand, backend), self.memory_budget
+        if whole is None:
+            whole = max(default_budget(device, sources * targets), scratch)
+        # Networks that share a budget take turns with the scratch, so each may have one row's worth.
+        budget = max(int(whole * self.budget_share), min(scratch, whole))
         return make_plan(shape, operand, backend, device.type, budget, backward)
 
     def _kept(self, channels: int) -> int:
@@ -155,6 +150,14 @@ class EdgeNetwork(nn.Module):
             *(_take(x, 0, kept2) for x in (self.norm2.weight, self.norm2.bias)),
             w if kept2 is None else w * (self.norm2.num_features / len(kept2)),
         ]
+
+
+def _running(norm: nn.BatchNorm1d, channels: Tensor | None, like: Tensor) -> Tensor | None:
+    """The (2, H) running mean and variance, if the norm is using them."""
+    if uses_batch_statistics(norm):
+        return None
+    assert norm.running_mean is not None and norm.running_var is not None
+    return _take(torch.stack([norm.running_mean, norm.running_var]), 1, channels).to(like)
 
 
 def _take(x: Tensor, dim: int, channels: Tensor | None) -> Tensor:

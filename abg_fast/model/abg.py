@@ -105,7 +105,7 @@ class ABG(nn.Module):
         self.register_load_state_dict_post_hook(_forget_context)
 
     def forward(self, source: Tensor, target: Tensor | None = None) -> Output:
-        """Classify a batch of each domain, (videos, K, D). Only a method with no graph can omit the target."""
+        """Classify a batch of each domain, (videos, K, D). Without a graph, the target is optional."""
         if self.training:
             self.context = None  # it belongs to the weights it was made with
         return self.run(source, target, self.process_group)
@@ -178,7 +178,8 @@ class ABG(nn.Module):
         check_side(name, videos, (3,), self.in_features, self.classifier.weight)
         if videos.shape[1] != self.config.frames:
             raise InputError(
-                f"{name} has {videos.shape[1]} frames a video, but the model was built with frames={self.config.frames}"
+                f"{name} has {videos.shape[1]} frames a video, "
+                f"but the model was built with frames={self.config.frames}"
             )
 
     def _normalize(self, rows: Tensor, side: str, share: Share | None = None) -> Tensor:

@@ -50,8 +50,10 @@ class TemporalRelations(nn.Module):
     def forward(self, frames: Tensor) -> Tensor:
         frames = frames.relu()
         parts = [
-            scale(frames[:, members].reshape(frames.shape[0], -1, scale.in_features)).relu().sum(1)
-            for scale, members in zip(self.scales, self.tuples.split(self.sizes), strict=True)
+            scale(frames[:, members].unflatten(1, (-1, k)).flatten(2)).relu().sum(1)
+            for k, scale, members in zip(
+                range(frames.shape[1], 1, -1), self.scales, self.tuples.split(self.sizes), strict=True
+            )
         ]
         return torch.stack(parts, 1)
 

@@ -69,7 +69,8 @@ def load_file(path: Path) -> Any:
         raise
     except Exception as error:  # a damaged pickle can fail in any way
         raise InputError(
-            f"{path} is truncated, or is not a checkpoint of tensors and plain values; nothing in it was executed"
+            f"{path} is truncated, or is not a checkpoint of tensors and plain values; "
+            "nothing in it was executed"
         ) from error
 
 

@@ -18,12 +18,15 @@ from ..training.metrics import read_metrics
 from ..training.results import ANALYSIS
 
 _HEAD = """<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<html lang="en"><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <style>
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; color: #222 }
 img { max-width: 100% } h2 { margin: 2rem 0 .3rem } table { border-collapse: collapse }
-td, th { text-align: left; padding: .15rem 1.5rem .15rem 0; border-bottom: 1px solid #ddd; overflow-wrap: anywhere }
+td, th { text-align: left; padding: .15rem 1.5rem .15rem 0; border-bottom: 1px solid #ddd }
+td { overflow-wrap: anywhere }
 </style>"""
 
 
@@ -49,11 +52,12 @@ def _sections(folder: RunFolder, figures: Any) -> Iterator[str]:
     measured = {name: summary[name] for name in ("target", "test") if summary and summary.get(name)}
     for name, scores in measured.items():
         yield (
-            f"<p><b>{name.capitalize()} accuracy {scores['accuracy']:.1f}%</b> on {scores['videos']} videos whose "
+            f"<p><b>{name.capitalize()} accuracy {scores['accuracy']:.1f}%</b> "
+            f"on {scores['videos']} videos whose "
             f"labels training did not see; mean over classes {scores['mean_class_accuracy']:.1f}%.</p>"
         )
     if not measured:
-        yield f"<p>{'No hidden labels, so accuracy is unknown.' if summary else 'This run has not finished.'}</p>"
+        yield "<p>No hidden labels, so accuracy is unknown.</p>" if summary else "<p>Not finished.</p>"
     if rows := read_metrics(folder.metrics):
         yield _figure("Training", "Means over training batches, with dropout on.", figures.curves(rows))
     if summary:
@@ -86,7 +90,7 @@ def _analysis(folder: RunFolder, figures: Any, measured: dict[str, Any]) -> Iter
     yield _figure("Embeddings", caption + note, figures.embedding(points, labels, names))
     if "edges" in data:
         edges = figures.edge_map(data["edges"], data["edge_rows"], classes[data["edge_columns"]], names)
-        caption = "Frame edges averaged by video and sorted by class. A bright diagonal means that they join like classes."
+        caption = "Frame edges, averaged by video and sorted by class. A bright diagonal joins like classes."
         yield _figure("Edge map", caption + note, edges)
 
 
@@ -94,7 +98,8 @@ def _figure(title: str, caption: str, figure: Any) -> str:
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=150, metadata={"Software": None})
     source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
-    return f'<h2>{title}</h2><p>{caption}</p><img alt="{title}" width="{figure.get_figwidth() * 96:.0f}" src="{source}">'
+    image = f'<img alt="{title}" width="{figure.get_figwidth() * 96:.0f}" src="{source}">'
+    return f"<h2>{title}</h2><p>{caption}</p>{image}"
 
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -73,7 +73,7 @@ def _write_tables(
     csv: Path, markdown: Path, columns: list[str], seeds: list[int], rows: list[tuple[list[Any], list[float]]]
 ) -> str:
     """The deviation is the sample's, so one seed has none."""
-    cells = [[*columns, "mean", "deviation", *(f"seed {seed}" for seed in seeds)]]
+    cells: list[list[Any]] = [[*columns, "mean", "deviation", *(f"seed {seed}" for seed in seeds)]]
     for keys, accuracies in rows:
         deviation = round(statistics.stdev(accuracies), 2) if len(seeds) > 1 else ""
         cells.append(

@@ -7,6 +7,7 @@ from ..edges.backends import Backend
 from ..edges.checks import MAX_ROWS, check_count
 from ..errors import InputError
 from ..model.config import Architecture, LossWeights, Options
+from ..model.methods import RECIPES
 from ..sizes import parse_bytes
 
 
@@ -84,6 +85,12 @@ class Schedule(Options):
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig(Upkeep, Execution, LossWeights, Schedule, Architecture):
     """How to train."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.model_options()
+        if self.global_graph and not RECIPES[self.method].graphs:
+            raise InputError(f"{self.method} has no graph to spread over processes; leave out --global-graph")
 
     def identity(self) -> dict[str, Any]:
         """The options that decide the result."""

@@ -68,7 +68,8 @@ def check_memory(model: ABG, batch: Batch, batch_size: int, bfloat16: bool) -> l
         advice = f"--batch-size {largest} would fit" if largest >= 2 else "No batch size would fit"
         raise InputError(f"a batch of {batch_size} videos cannot run: {cause}. {advice}")
     return [
-        f"{level} graph: {format_bytes(plan.bytes)}; keeps {plan.z2 / n:.0%} of Z2, {plan.z1 / n:.0%} of Z1 and "
-        f"{plan.grad / n:.0%} of its gradient, and recomputes {'nothing' if plan.grad == n else 'the rest'}."
+        f"{level} graph: {format_bytes(plan.bytes)}; keeps {plan.z1 / n:.0%} of the first hidden layer, "
+        f"{plan.z2 / n:.0%} of the second and {plan.grad / n:.0%} of the first's gradient; "
+        f"recomputes {'nothing' if plan.grad == n else 'the rest'}."
         for level, n, plan in _estimate(model, batch, bfloat16)[1]
     ]

@@ -96,7 +96,7 @@ def train(
         model = build_model(task, config, world)
         _check_batch(model, task, config, world)
 
-        start, momenta = 0, {}
+        start, momenta = 0, dict[str, Tensor]()
         if world.leads:
             processes = 1 if config.global_graph else world.size
             settings = {"options": config.identity() | {"processes": processes}, "data": task.fingerprint()}

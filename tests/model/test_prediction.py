@@ -1,0 +1,102 @@
+import json
+
+import pytest
+import safetensors.torch
+import torch
+from support import ROOT, assert_exact, sharpened
+
+import abg_fast
+from abg_fast import ABG, InputError
+from abg_fast.model import storage
+from abg_fast.tensor_files import Format
+
+
+@pytest.fixture
+def batches():
+    return torch.randn(6, 3, 5), torch.randn(4, 3, 5) + 1
+
+
+def build(**options):
+    model = sharpened(ABG(5, 3, frames=3, width=8, class_names="xyz", **options))
+    torch.nn.init.normal_(model.classifier.weight)
+    return model
+
+
+@pytest.mark.parametrize("normalize", ["columns-first", "rows-first"])
+@pytest.mark.parametrize("method", ["abg", "habg", "adabn", "ta3n"])
+def test_the_context_reproduces_its_own_batch(batches, normalize, method):
+    model = build(method=method, normalize=normalize, graph_layers=2).double()
+    out = model.set_context(*batches)
+    assert_exact(model.predict(batches[1], batch_size=1), out.target_logits.softmax(1))
+    assert_exact(model.predict(batches[0], "source", batch_size=1), out.source_logits.softmax(1))
+    assert model.training
+
+
+def test_a_huge_neighbour_does_not_move_a_prediction(batches):
+    model = build(precision="float16")
+    model.set_context(*batches)
+    together = model.predict(torch.cat([batches[1], 1e12 * batches[1]]))
+    assert_exact(together[:4], model.predict(batches[1]), 1e-5)
+
+
+def test_a_context_never_outlives_its_weights(batches):
+    model = build()
+    for change in (lambda: None, lambda: model(*batches), lambda: model.load_state_dict(model.state_dict())):
+        change()
+        with pytest.raises(InputError, match="set_context"):
+            model.predict(batches[1])
+        model.set_context(*batches)
+
+
+def test_saving_and_loading(batches, tmp_path):
+    model = build(hierarchical=True, aggregator="gru")
+    model.set_context(*batches)
+    model.save(tmp_path / "run")
+    loaded = abg_fast.load(tmp_path / "run", "cpu")
+    videos = [torch.randn(length, 5) for length in (1, 3, 20)]
+    assert_exact(loaded.predict(videos), model.predict(videos), 0)
+    assert (loaded.class_names, loaded.config, loaded.training) == (("x", "y", "z"), model.config, False)
+    assert [path.name for path in (tmp_path / "run").iterdir()] == ["model.safetensors"]
+
+
+def test_a_model_of_format_1_still_opens():
+    folder = ROOT / "tests/formats"
+    recorded = json.loads((folder / "model-1.json").read_text())
+    model = abg_fast.load(folder / "model-1.safetensors", "cpu")
+    assert_exact(
+        model.predict(torch.tensor(recorded["features"])), torch.tensor(recorded["probabilities"]), 1e-5
+    )
+
+
+def test_files_that_are_not_whole_models(batches, tmp_path):
+    model, path = build(), tmp_path / "model.safetensors"
+    model.set_context(*batches)
+    model.save(path)
+    whole, (tensors, header) = path.read_bytes(), storage.FORMAT.read(path)
+    writers = {
+        "truncated": lambda: path.write_bytes(whole[:-9]),
+        "not an abg_fast model": lambda: safetensors.torch.save_file({"x": torch.ones(1)}, path),
+        "upgrade abg_fast": lambda: Format("model", 2).write(path, tensors, {}),
+        "does not hold the tensors": lambda: storage.FORMAT.write(path, {}, header),
+        "does not exist": path.unlink,
+    }
+    for message, write in writers.items():
+        write()
+        with pytest.raises(InputError, match=message):
+            abg_fast.load(tmp_path)
+
+
+def test_bad_input(batches):
+    model = build()
+    model.set_context(*batches)
+    calls = {
+        "width 4, but the model takes 5": lambda: model.predict(torch.ones(2, 3, 4)),
+        "NaN": lambda: model.predict(torch.full((2, 3, 5), torch.nan)),
+        "built with frames=3": lambda: model(torch.ones(2, 4, 5), batches[1]),
+        "needs a target": lambda: model(batches[0]),
+        "num_classes is 1": lambda: ABG(5, 1),
+        "cannot be used": lambda: abg_fast.model.prediction.choose_device("gpu"),
+    }
+    for message, call in calls.items():
+        with pytest.raises(InputError, match=message):
+            call()

@@ -1,0 +1,109 @@
+"""Several processes under torchrun, over gloo."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from support import ROOT, TINY_FLAGS, assert_exact, assert_same_weights, save_domain
+from training import worker
+
+import abg_fast
+from abg_fast.training.metrics import read_metrics
+from abg_fast.training.task import Task
+from abg_fast.training.trainer import batches, build_model
+from abg_fast.training.world import World
+
+
+def torchrun(processes, *arguments):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    paths = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1"}
+    command = [*launcher, f"--nproc-per-node={processes}", *arguments]
+    return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
+
+
+def finish(process, seconds=300):
+    try:
+        return process.communicate(timeout=seconds)[1]
+    finally:
+        process.terminate()
+
+
+@pytest.fixture(scope="module", params=[2, 3])
+def job(request, tmp_path_factory):
+    root = tmp_path_factory.mktemp("job")
+    process = torchrun(request.param, worker.__file__, root)
+    log = finish(process)
+    assert process.returncode == 0, log
+    return request.param, root
+
+
+@pytest.mark.parametrize("case", ["abg", "semi-habg", "the-rest"])
+def test_a_global_graph_with_uneven_shares_matches_one_process(job, tmp_path, case):
+    several, one = abg_fast.load(job[1] / case, "cpu"), worker.train(tmp_path, **worker.CASES[case]).model
+    assert_same_weights(several, one, 1e-9)
+    assert_exact(several.predict(worker.TARGET), one.predict(worker.TARGET), 1e-9)
+
+
+def test_separate_graphs_step_by_the_mean_of_their_gradients(job):
+    (size, root), cpu = job, torch.device("cpu")
+    config = abg_fast.TrainConfig(**worker.BASE)
+    task = Task.prepare(worker.SOURCE, worker.TARGET, None, config)
+    model = build_model(task, config, World(cpu))
+    for rank in range(size):
+        source, labels, target, *_ = next(batches(task, config, World(cpu, rank, size), True, 0))
+        (model.loss(model(source.double(), target.double()), labels) / size).backward()
+    torch.optim.SGD(model.parameters(), 0.04, 0.9, weight_decay=1e-4, nesterov=True).step()
+    assert_exact(list(abg_fast.load(root / "separate", "cpu").parameters()), list(model.parameters()), 1e-9)
+
+
+def test_a_resumed_job_ends_as_a_whole_one(job):
+    resumed, whole = (abg_fast.load(job[1] / name, "cpu") for name in ("dropout", "whole.safetensors"))
+    # DDP regroups gradients after its first step, which reorders a sum of three or more.
+    assert_same_weights(resumed, whole, 0 if job[0] == 2 else 1e-15)
+    assert [row["step"] for row in read_metrics(job[1] / "dropout/metrics.jsonl")] == [1, 2, 3, 4, 5]
+
+
+def command(tmp_path, *flags):
+    data = [save_domain(tmp_path / f"{k}.npz", side) for k, side in enumerate((worker.SOURCE, worker.TARGET))]
+    return [
+        "-m",
+        "abg_fast",
+        "train",
+        "--source",
+        data[0],
+        "--target",
+        data[1],
+        "--out",
+        tmp_path / "run",
+        *TINY_FLAGS,
+        *flags,
+    ]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the workers in /proc")
+@pytest.mark.parametrize(
+    ("stop", "message"), [(signal.SIGKILL, "SIGKILL"), (signal.SIGINT, "with a checkpoint")]
+)
+def test_one_process_stopping_stops_the_job(tmp_path, stop, message):
+    process = torchrun(2, *command(tmp_path, "--steps", "1000000", "--global-graph"))
+    while process.poll() is None and not read_metrics(tmp_path / "run/metrics.jsonl"):
+        time.sleep(0.05)
+    statuses = (path for path in Path("/proc").glob("[0-9]*/status") if path.exists())
+    os.kill(max(int(p.parent.name) for p in statuses if f"PPid:\t{process.pid}\n" in p.read_text()), stop)
+    assert message in finish(process, 90) and process.returncode != 0
+    assert any((tmp_path / "run").glob("checkpoints/step-*")) == (stop == signal.SIGINT)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", ["--global-graph", "--no-global-graph"])
+def test_nccl_with_one_process(tmp_path, mode):
+    process = torchrun(1, *command(tmp_path, "--device", "cuda", "--no-report", mode))
+    log = finish(process)
+    assert process.returncode == 0, log
+    assert abg_fast.load(tmp_path / "run").predict(worker.TARGET).shape == (20, 3)
