@@ -1,0 +1,77 @@
+"""Time and peak memory of several contenders, taken in turns so that they meet the same conditions."""
+
+import ctypes
+import gc
+import re
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+GIB = 1 << 30
+
+
+def hardware(device):
+    if device == "cuda":
+        return torch.cuda.get_device_name()
+    info = Path("/proc/cpuinfo")
+    name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return f"{name[1] if name else 'CPU'}, {torch.get_num_threads()} threads"
+
+
+def on_hopper():
+    return torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
+
+
+def seconds(work, device, repeats=1, slowdown=0.0):
+    """Per call, with `repeats` calls queued back to back as a training loop would."""
+    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+    wait()
+    start = time.perf_counter()
+    for _ in range(repeats):
+        work()
+    wait()
+    until = start + (time.perf_counter() - start) * (1 + slowdown)
+    while time.perf_counter() < until:
+        pass
+    return (time.perf_counter() - start) / repeats
+
+
+def resident_bytes(field):
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def peak_bytes(work, device):
+    """The most that one call adds to what is already in use. On a CPU this needs Linux."""
+    gc.collect()
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        work()
+        return torch.cuda.max_memory_allocated() - before
+    if sys.platform != "linux":
+        return None
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = resident_bytes("VmRSS")
+    work()
+    return resident_bytes("VmHWM") - before
+
+
+def take_turns(benchmark, contenders, device, rounds, slowdown):
+    """Median seconds and peak bytes by name. pytest-benchmark records "ours", for saved runs."""
+    repeats = 5 if device == "cuda" else 1
+    times, peaks = {name: [] for name in contenders}, {}
+    for name, work in contenders.items():
+        seconds(work, device, repeats)
+        peaks[name] = peak_bytes(work, device)
+
+    def turn(*names):
+        for name in names:
+            times[name].append(seconds(contenders[name], device, repeats, slowdown * (name == "ours")))
+
+    peers = [name for name in contenders if name != "ours"]
+    benchmark.pedantic(turn, setup=lambda: (turn(*peers) or ("ours",), {}), rounds=rounds)
+    return {name: statistics.median(found) for name, found in times.items()}, peaks

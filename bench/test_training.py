@@ -1,0 +1,116 @@
+"""Whole steps as `abg-fast train` runs them, large batches, start-up and prediction."""
+
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from measure import GIB, on_hopper
+from workloads import random_domain, training_step
+
+import abg_fast
+
+gpu = pytest.mark.gpu
+hopper = pytest.mark.skipif(not on_hopper(), reason="sized for an H100")
+each_method = pytest.mark.parametrize("method", ["abg", "habg"])
+
+
+@each_method
+def test_cpu_step(race, method):
+    step = partial(training_step, "cpu", 32, method=method)
+    race(
+        f"{method.upper()} step, 32 videos",
+        "cpu",
+        {"ours": step(), "eager": step(plain=True)},
+        {"eager": 1.6},
+        rounds=3,
+    )
+
+
+@gpu
+@each_method
+@pytest.mark.parametrize(("videos", "bar"), [(128, 1.7), (32, 2.0)])
+def test_gpu_step(race, compiled, method, videos, bar):
+    step = partial(training_step, "cuda", videos, method=method)
+    peer = step(compiled if videos == 128 else partial(compiled, mode="default"), plain=True)
+    race(
+        f"{method.upper()} step, {videos} videos",
+        "cuda",
+        {"ours": step(), "compiled": peer},
+        {"compiled": bar},
+    )
+
+
+@hopper
+@each_method
+@pytest.mark.parametrize(("videos", "limit"), [(512, 1.15), (1024, 2.6), (2048, 2.6)])
+def test_time_per_pair_at_large_batches(race, method, videos, limit):
+    steps = {
+        name: training_step("cuda", size, method=method)
+        for name, size in (("ours", videos), ("128 videos", 128))
+    }
+    times, _ = race(f"{method.upper()} step, {videos} videos", "cuda", steps, rounds=1)
+    assert times["ours"] / videos**2 <= limit * times["128 videos"] / 128**2
+
+
+@pytest.mark.parametrize(
+    ("device", "videos", "budget", "gib"),
+    [
+        ("cpu", 32, "64MiB", 0.25),
+        pytest.param("cuda", 128, "640MiB", 1, marks=hopper),
+        pytest.param("cuda", 512, "5GiB", 6, marks=hopper),
+    ],
+)
+def test_a_small_budget_costs_at_most_2_6_times_the_time(race, device, videos, budget, gib):
+    before = torch.cuda.memory_allocated()
+    ours = training_step(device, videos, memory_budget=budget, cuda_graphs=False)
+    held = torch.cuda.memory_allocated() - before  # weights, momenta and data count too
+    steps = {"ours": ours, "default budget": training_step(device, videos)}
+    times, _ = race(
+        f"ABG step, {videos} videos, {budget}", device, steps, at_most_gib=gib - held / GIB, rounds=3
+    )
+    assert times["ours"] <= 2.6 * times["default budget"]
+
+
+@gpu
+def test_the_first_step_with_a_cold_and_a_warm_kernel_cache(tmp_path):
+    code = "import measure, workloads; print(measure.seconds(workloads.training_step('cuda', 128), 'cuda'))"
+    settings = {"cwd": Path(__file__).parent, "env": os.environ | {"TRITON_CACHE_DIR": str(tmp_path)}}
+    cold, warm = (float(subprocess.check_output([sys.executable, "-c", code], **settings)) for _ in range(2))
+    print(f"\nfirst step: cold {cold:.1f} s, warm {warm:.1f} s")
+    assert cold < 15 and warm < 2
+
+
+@pytest.mark.parametrize(
+    ("device", "features", "width", "context"),
+    [("cpu", 40, 64, 32), pytest.param("cuda", 2048, 512, 128, marks=gpu)],
+)
+@pytest.mark.parametrize("videos", [1, 10_000])
+def test_predict(race, tmp_path, device, features, width, context, videos):
+    model = abg_fast.ABG(features, 12, width=width)
+    model.to(device).set_context(*(random_domain(context, features, seed=seed) for seed in range(2)))
+    model.save(tmp_path)
+    domain = random_domain(videos, features, frames=5)
+    np.save(tmp_path / "videos.npy", domain.frames.reshape(videos, 5, features))
+    ours, reference = (abg_fast.load(tmp_path, device, backend=backend) for backend in ("auto", "reference"))
+    command = [
+        sys.executable,
+        "-m",
+        "abg_fast",
+        "predict",
+        tmp_path,
+        tmp_path / "videos.npy",
+        "--device",
+        device,
+    ]
+    calls = {
+        "ours": lambda: ours.predict(domain),
+        "eager": lambda: reference.predict(domain),
+        "ours, as a command": lambda: subprocess.run(command, capture_output=True, check=True),
+    }
+    bars = {"eager": 1.2} if videos > 1 else {}
+    race(f"predict, {videos:,} videos, D {features}, width {width}", device, calls, bars, 0.5, rounds=3)

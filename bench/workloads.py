@@ -1,0 +1,98 @@
+"""The calls that are timed. Every contender gets the same inputs and is asked for the same gradients."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from measure import seconds
+from peers import Convolutional, with_plain_edges
+
+from abg_fast import Domain, FrameBipartiteGraph, TrainConfig
+from abg_fast.training.step import Step
+from abg_fast.training.task import Task
+from abg_fast.training.trainer import batches, build_model
+from abg_fast.training.world import World
+
+FRAMES = 5
+
+
+@dataclass
+class Layer:
+    """One graph layer, at the paper's widths by default. bfloat16 applies to GPUs."""
+
+    device: str
+    sources: int
+    targets: int
+    features: int = 2048
+    width: int = 512
+    dropout: float = 0.2
+    training: bool = True
+    bfloat16: bool = True
+
+    @classmethod
+    def of(cls, device, videos, **settings):
+        return cls(device, videos * FRAMES, videos * FRAMES, **settings)
+
+    def graph(self, **settings):
+        graph = FrameBipartiteGraph(self.features, self.width, self.width, 1, self.dropout, **settings)
+        return graph.to(self.device).train(self.training)
+
+    def plain(self):
+        return with_plain_edges(self.graph()).train(self.training)
+
+    def convolutional(self):
+        return Convolutional(self.features, self.width, self.dropout).to(self.device).train(self.training)
+
+    def call(self, module):
+        """Forward and, in training, the gradients of inputs and weights."""
+        generator = torch.Generator().manual_seed(0)
+        sides = [
+            torch.randn(rows, self.features, generator=generator) for rows in (self.sources, self.targets)
+        ]
+        sides = [side.to(self.device).requires_grad_(self.training) for side in sides]
+        half = self.bfloat16 and self.device == "cuda"
+
+        def work():
+            with torch.set_grad_enabled(self.training), torch.autocast(self.device, torch.bfloat16, half):
+                _, sources, targets = module(*sides)
+            if self.training:
+                loss = sources[-1].float().square().mean() + targets[-1].float().square().mean()
+                torch.autograd.grad(loss, [*sides, *module.parameters()])
+
+        return work
+
+    def floor(self):
+        """Seconds for the kept channels' products alone, at the best rate that a large product reaches."""
+        kept = 1 - self.dropout * self.training
+        per_pair = (
+            2 * kept * 2 * self.width * (self.features + kept * self.width) * (3 if self.training else 1)
+        )
+        size, dtype = (8192, torch.bfloat16) if self.device == "cuda" else (2048, torch.float32)
+        a = torch.randn(size, size, device=self.device, dtype=dtype)
+        image = a.view(1, 64, -1, size).permute(0, 3, 1, 2)
+        products = (lambda: a @ a.T, lambda: torch.conv2d(image, a[..., None, None]))
+        best = min(seconds(product, self.device, 3) for product in products for _ in range(4))
+        return self.sources * self.targets * per_pair * best / (2 * size**3)
+
+
+def random_domain(videos, features=2048, frames=8, seed=0):
+    values = np.random.default_rng(seed).standard_normal((videos, frames, features), np.float32)
+    return Domain.from_arrays(values, np.arange(videos) % 12)
+
+
+def training_step(device, videos, compiler=None, plain=False, **options):
+    """The step that `abg-fast train` runs, batches included. A peer swaps in the plain edge network."""
+    config = TrainConfig(**{"batch_size": videos, "cuda_graphs": not plain} | options)
+    task = Task.prepare(random_domain(2 * videos), random_domain(2 * videos, seed=1), None, config)
+    world = World(torch.empty(0, device=device).device)
+    model = build_model(task, config, world)
+    step = Step(with_plain_edges(model) if plain else model, config, world, None)
+    if compiler:
+        step.network, model.loss_terms = compiler(model), compiler(model.loss_terms)
+    stream = enumerate(batches(task, config, world, True, 0))
+
+    def work():
+        number, batch = next(stream)
+        step(number, 0.01, *batch)
+
+    return work
