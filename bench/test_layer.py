@@ -62,7 +62,8 @@ def describe(layer):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_256_mib_budget_keeps_the_whole_process_under_1_5_gib():
     code = (
-        "from workloads import Layer; from measure import resident_bytes; layer = Layer.of('cpu', 128, width=64); "
+        "from workloads import Layer; from measure import resident_bytes; "
+        "layer = Layer.of('cpu', 128, width=64); "
         "layer.call(layer.graph(memory_budget=256 << 20))(); print(resident_bytes('VmHWM'))"
     )
     peak = int(subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parent))

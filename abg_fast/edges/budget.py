@@ -18,7 +18,8 @@ _HOST_MEMORY = (
 _DEVICE_SHARE = 0.4  # keeps everything at 512 videos a side on an 80 GB card
 _HOST_BUDGET = 4 << 30  # keeps everything at the paper's shape, and is safe in a small container
 
-_CPU_SLAB = 4096  # pairs: stays in cache, yet long enough for the products to reach their rate
+_CPU_SLAB = 2048  # pairs at least: wide products need that many to reach their rate
+_CPU_SCRATCH = 48 << 20  # narrow layers take more, up to this; what is alive at once then stays in cache
 _GPU_SLAB = 96 * 1024  # pairs: fills the chip with under 256 MiB of scratch at the paper's widths
 _FUSED_SPAN = 1024 * 1024  # pairs: the fused kernels' partial sums stay small
 
@@ -44,8 +45,10 @@ class Plan(NamedTuple):
 
 
 def padded(width: int, backend: str) -> int:
-    """Kernels take widths in multiples of 32, which aligns every row."""
-    return width if backend == "torch" else -(-width // 32) * 32
+    """Kernels take widths in multiples of 32. On a CPU, rows that end inside a cache line make threads
+    fight over their column sums, which then take ten times as long."""
+    multiple = 16 if backend == "torch" else 32
+    return -(-width // multiple) * multiple
 
 
 def device_memory(device: torch.device) -> int:
@@ -89,7 +92,8 @@ def make_plan(
             f"a memory budget of {format_bytes(budget)} is too small: one source row against "
             f"{m:,} target rows needs {format_bytes(scratch)}. Raise the budget or use fewer targets"
         )
-    most = max(1, min((_CPU_SLAB if device_type == "cpu" else _GPU_SLAB) // m, budget // 2 // scratch))
+    best = max(_CPU_SLAB // m, _CPU_SCRATCH // scratch) if device_type == "cpu" else _GPU_SLAB // m
+    most = max(1, min(best, budget // 2 // scratch))
     slab = _even_share(n, most)
     if not backward:
         return Plan(slab, slab, 0, 0, 0, columns=m, bytes=slab * scratch)

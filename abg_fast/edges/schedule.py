@@ -57,8 +57,6 @@ class Saved(NamedTuple):
 
 def _pad(x: Tensor, backend: str, rows: bool = False) -> Tensor:
     """A fresh, aligned, contiguous copy with the last dimension, and the first if `rows`, padded."""
-    if backend == "torch":
-        return x.contiguous()
     extra = [0, padded(x.shape[-1], backend) - x.shape[-1]]
     return F.pad(x, extra + ([0, padded(len(x), backend) - len(x)] if rows else [])).contiguous()
 

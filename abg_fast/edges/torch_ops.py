@@ -13,10 +13,14 @@ from .precision import HALF_TYPES, sum_type
 SLOPE = 0.01
 
 
+def _suits_onednn(x: Tensor) -> bool:
+    """Float32 on a CPU goes to oneDNN, as convolutions do: on AMD it has twice MKL's rate."""
+    onednn = torch.backends.mkldnn
+    return x.is_cpu and x.dtype == torch.float32 and onednn.is_available() and bool(onednn.enabled)
+
+
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """F.linear. Float32 on a CPU goes to oneDNN, as convolutions do: on AMD it has twice MKL's rate."""
-    onednn = x.is_cpu and x.dtype == torch.float32 and torch.backends.mkldnn.is_available()
-    if onednn and torch.backends.mkldnn.enabled:
+    if _suits_onednn(x):
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return F.linear(x, weight, bias)
 
@@ -42,8 +46,9 @@ def _normalized(z: Tensor, affine: Tensor) -> Tensor:
 
 
 def _through_leaky_relu(grad: Tensor, y: Tensor) -> Tensor:
+    """grad · leaky_relu'(y), written over y."""
     grad = grad[:, None].expand_as(y) if grad.ndim == 1 else _wide(grad)
-    return torch.ops.aten.leaky_relu_backward(grad, y, SLOPE, False)
+    return torch.ops.aten.leaky_relu_backward.grad_input(grad, y, SLOPE, False, grad_input=y)
 
 
 def _store(z: Tensor, out: Tensor, measure: bool) -> Tensor | None:
@@ -90,19 +95,18 @@ class TorchOps:
         Only float16's scaling reads Σu², so other types may leave it zero.
         """
         y = _normalized(z, affine)
-        u = _through_leaky_relu(grad, y)
         if active is not None and active.dtype == y.dtype:
             torch.ops.aten.leaky_relu.out(y, SLOPE, out=active)
         elif active is not None:
-            active.copy_(F.leaky_relu_(y, SLOPE))
+            active.copy_(F.leaky_relu(y, SLOPE))
+        u = _through_leaky_relu(grad, y)
         squares = u.square().sum(0) if z.dtype == torch.float16 else u.new_zeros(u.shape[1])
         return torch.stack([*_column_sums(u, _wide(z)), squares])
 
     def norm_grad(self, grad: Tensor, z: Tensor, affine: Tensor, terms: Tensor, out: Tensor) -> None:
         """out = terms[0]·u + terms[1]·z + terms[2], with u as in `norm_sums`. `out` may be `grad`."""
-        y = _normalized(z, affine)
-        u = _through_leaky_relu(grad, y)
-        torch.addcmul(torch.addcmul(terms[2], z, terms[1], out=y), u, terms[0], out=out)
+        u = _through_leaky_relu(grad, _normalized(z, affine))
+        torch.addcmul(torch.addcmul(terms[2], u, terms[0], out=u), z, terms[1], out=out)
 
     def product(self, a: Tensor, b: Tensor, out: Tensor) -> None:
         """out = a b."""
@@ -112,7 +116,16 @@ class TorchOps:
         """aᵀ b, in float32 or wider."""
         if a.is_cuda and a.dtype in HALF_TYPES:
             return torch.mm(a.T, b, out_dtype=torch.float32)
-        return _linear(_wide(a).T, _wide(b).T)
+        a, b = _wide(a), _wide(b)
+        if not _suits_onednn(a):
+            return a.T @ b
+        # As the weight gradient of a 1x1 convolution, the one form in which oneDNN takes aᵀ uncopied.
+        images = (x.view(1, len(x), 1, -1).permute(0, 3, 1, 2) for x in (a, b))
+        weight = a.new_empty(a.shape[1], 1, 1, b.shape[1]).permute(0, 3, 1, 2)
+        plain = ([1, 1], [0, 0], [1, 1], False, [0, 0], 1)  # stride, padding, dilation, ..., groups
+        return torch.ops.aten.convolution_backward(*images, weight, None, *plain, [False, True, False])[
+            1
+        ].flatten(1)
 
     def weight_grad(self, dz: Tensor, source: Tensor, target: Tensor) -> Tensor:
         """dzᵀ |s - t|, (H, D)."""

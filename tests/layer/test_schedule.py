@@ -80,7 +80,7 @@ def test_unwanted_gradients_are_skipped(only, monkeypatch):
 
 
 def test_inference_divides_the_target_when_one_row_does_not_fit():
-    edge = sharpened(EdgeNetwork(6, 4, memory_budget=2000)).double().eval()
+    edge = sharpened(EdgeNetwork(6, 4, memory_budget=8000)).double().eval()
     source, target = torch.randn(5, 6).double(), torch.randn(70, 6).double()
     with torch.no_grad():
         assert_exact(edge(source, target), variant(edge, backend="reference")(source, target))
@@ -106,7 +106,7 @@ def test_no_tensor_of_all_pairs_by_all_features_is_made(monkeypatch):
 
     monkeypatch.setattr(schedule, "forward", watched(schedule.forward))
     monkeypatch.setattr(schedule, "backward", watched(schedule.backward))
-    n, d = 200, 256
+    n, d = 400, 256
     run_edge(EdgeNetwork(d, 4), torch.randn(n, d), torch.randn(n, d), torch.randn(n, n))
     assert n * d < Largest.elements <= n * n * d / 8
 

@@ -15,7 +15,7 @@ def logits(model, data):
 
 
 @pytest.mark.parametrize("name", ["avgpool", "habg", "lstm", "gru", "trn"])
-@pytest.mark.parametrize("budget", [None, 110_000, 26_000], ids=["everything", "some", "nothing"])
+@pytest.mark.parametrize("budget", [None, 130_000, 32_000], ids=["everything", "some", "nothing"])
 def test_before_and_after_training(name, budget):
     vectors = Vectors(f"model_{name}")
     model, data = (
@@ -25,7 +25,7 @@ def test_before_and_after_training(name, budget):
     assert_exact(logits(model, data), vectors.under("eval/"))
 
     plan = model.frame_graph.layers[0].edge.plan(30, 20, torch.device("cpu"), torch.float64, True)
-    assert (plan.z2 > 0, plan.grad == 30) == (budget != 26_000, budget is None)
+    assert (plan.z2 > 0, plan.grad == 30) == (budget != 32_000, budget is None)
     step = Step(model.train(), TrainConfig(), World(torch.device("cpu")), data["class_weights"])
     for number, batch in enumerate(zip(data["source"], data["labels"], data["target"], strict=True)):
         step(number, 0.04, *batch)
