@@ -73,15 +73,13 @@ def _launch(
     scoring: tuple[Tensor, Tensor, Tensor] | tuple[None, None, None] = (None, None, None),
 ) -> None:
     (tile, first, blocks), (h, k) = run, weight.shape
-    machine = tiles.machine_of(z1.device)
     _hidden[(triton.cdiv(len(z1), tile.pairs) * blocks,)](
-        machine.tiled(z1, tile.pairs, tile.depth),
-        machine.tiled(affine, 1, tile.depth),
-        machine.tiled(weight, tile.channels, tile.depth),
+        tile.of(z1, tile.pairs, tile.depth),
+        tile.of(affine, 1, tile.depth),
+        tile.of(weight, tile.channels, tile.depth),
         centre,
-        None if out is None else machine.tiled(out, tile.pairs, tile.channels),
+        None if out is None else tile.of(out, tile.pairs, tile.channels),
         *(moments, *scoring, len(z1), first, blocks, k, h, tile.pairs, tile.channels, tile.depth),
-        TMA=machine.has_tma,
         **tile.options,
     )
 

@@ -65,12 +65,11 @@ def project(
     moments = out.new_empty(strips, 2, h, dtype=torch.float32) if measure else None
     for tile, first, blocks in runs:
         _project[(min(strips * blocks, machine.processors * tile.resident),)](
-            machine.tiled(source, 1, tile.depth),
-            machine.tiled(target, tile.pairs, tile.depth),
-            machine.tiled(weight, tile.channels, tile.depth),
-            machine.tiled(out.view(n, m, h), 1, tile.pairs, tile.channels),
+            tile.of(source, 1, tile.depth),
+            tile.of(target, tile.pairs, tile.depth),
+            tile.of(weight, tile.channels, tile.depth),
+            tile.of(out.view(n, m, h), 1, tile.pairs, tile.channels),
             *(centre, moments, n, m, first, blocks, d, h, tile.pairs, tile.channels, tile.depth),
-            TMA=machine.has_tma,
             **tile.options,
         )
     return None if moments is None else moments.sum(0)

@@ -16,17 +16,6 @@ class Machine(NamedTuple):
     capability: tuple[int, int]
     processors: int
 
-    @property
-    def has_tma(self) -> bool:
-        return self.capability >= (9, 0)
-
-    def tiled(self, tensor: Tensor, *block: int) -> TensorDescriptor | Tensor:
-        """A descriptor of `tensor` in blocks: loads past an edge give zeros, and stores are dropped.
-
-        Without the copy engine Triton turns descriptors into 2-byte loads, so those GPUs get a pointer.
-        """
-        return TensorDescriptor.from_tensor(tensor, list(block)) if self.has_tma else tensor
-
 
 class Tile(NamedTuple):
     pairs: int
@@ -37,8 +26,21 @@ class Tile(NamedTuple):
     resident: int  # programs that fit one multiprocessor
 
     @property
+    def tma(self) -> bool:
+        """Whether the copy engine loads it, which is 7% faster on Hopper.
+
+        It needs rows of 128 bytes to keep every stage aligned. Other tiles load by pointer: on GPUs
+        without the engine, Triton would turn descriptors into unpipelined 2-byte loads.
+        """
+        return self.depth == 64
+
+    def of(self, tensor: Tensor, *block: int) -> TensorDescriptor | Tensor:
+        """`tensor` as a kernel takes it: in blocks that read zeros past an edge, or as a pointer."""
+        return TensorDescriptor.from_tensor(tensor, list(block)) if self.tma else tensor
+
+    @property
     def options(self) -> dict[str, int]:
-        return {"num_warps": self.warps, "num_stages": self.stages, "enable_fp_fusion": True}
+        return {"num_warps": self.warps, "num_stages": self.stages, "enable_fp_fusion": True, "TMA": self.tma}
 
 
 class Run(NamedTuple):

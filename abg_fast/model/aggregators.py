@@ -31,7 +31,7 @@ class Recurrent(nn.Module):
     def forward(self, frames: Tensor) -> Tensor:
         # Autocast would run cuDNN's cells in float16, unscaled, whichever type was asked for.
         with torch.autocast(frames.device.type, enabled=False):
-            return self.rnn(frames.to(next(self.parameters()).dtype))[0][:, -1:]
+            return self.rnn(frames.to(self.rnn.weight_ih_l0.dtype))[0][:, -1:]  # type: ignore[arg-type]
 
 
 class TemporalRelations(nn.Module):

@@ -3,8 +3,9 @@
 import sys
 from pathlib import Path
 
+import torch
 import torch.distributed as dist
-from support import make_domain
+from support import assert_exact, make_domain
 
 import abg_fast
 
@@ -36,8 +37,24 @@ def train(out, **options):
     return abg_fast.train(SOURCE, TARGET, out, progress=False, **BASE | options)
 
 
+def check_the_layer_in_a_users_own_loop():
+    torch.manual_seed(0)
+    whole, sides = abg_fast.FrameBipartiteGraph(5, 4, 4, dropout=0.0).double(), torch.randn(2, 7, 5).double()
+    spread = abg_fast.FrameBipartiteGraph(5, 4, 4, dropout=0.0, process_group=dist.group.WORLD).double()
+    spread.load_state_dict(whole.state_dict())
+    own = torch.arange(7).tensor_split(dist.get_world_size())[dist.get_rank()]
+    results = []
+    for graph, rows, mine in ((whole, slice(None), own), (spread, own, slice(None))):
+        inputs = [side[rows].requires_grad_() for side in sides]
+        out = [layers[0] for layers in graph(*inputs)]
+        grads = torch.autograd.grad(sum(x.square().sum() for x in out), inputs)
+        results.append([x[mine] for x in (*out, *grads)])
+    assert_exact(*results)
+
+
 if __name__ == "__main__":
     dist.init_process_group("gloo")
+    check_the_layer_in_a_users_own_loop()
     root = Path(sys.argv[1])
     for name, options in CASES.items():
         train(root / name, **options)
