@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from ..data import Backbone, BatchStream, Domain, ReadOptions, read_domains
@@ -185,7 +185,8 @@ def _loop(step: Step, task: Task, folder: RunFolder, start: int, progress: bool)
     ):
         for done, batch in zip(range(start + 1, steps + 1), stream, strict=False):
             rate = config.rate(done - 1, steps)
-            metrics.add(step(done, rate, *batch))
+            with _restarting_statistics(step.model) if done == 1 else nullcontext():
+                metrics.add(step(done, rate, *batch))
             bar.update()
             stop = world.largest(asked.is_set())
             due = stop or done == steps or time.monotonic() - saved_at >= config.checkpoint_seconds
@@ -200,6 +201,21 @@ def _loop(step: Step, task: Task, folder: RunFolder, start: int, progress: bool)
                 raise KeyboardInterrupt(
                     f"Stopped after step {done}, with a checkpoint. Add --resume to go on."
                 )
+
+
+@contextmanager
+def _restarting_statistics(model: nn.Module) -> Iterator[None]:
+    """Let a batch replace BatchNorm's running statistics outright.
+
+    They start at mean 0 and variance 1, and a short run would end with enough of that left to swamp
+    the variance of small features.
+    """
+    momenta = {norm: norm.momentum for norm in model.modules() if isinstance(norm, nn.BatchNorm1d)}
+    for norm in momenta:
+        norm.momentum = 1.0
+    yield
+    for norm, momentum in momenta.items():
+        norm.momentum = momentum
 
 
 @contextmanager

@@ -83,6 +83,13 @@ def test_a_partly_labelled_target_gets_a_hint(train, caplog):
     assert train(target=partly, labelled_share=1.0).accuracy is None
 
 
+def test_a_short_run_on_small_features_ends_with_their_statistics(train):
+    source, target = (replace(side, frames=side.frames / 100) for side in (SOURCE, TARGET))
+    norm = train(source, target, steps=20, batch_size=20).model.input_norms["target"]
+    assert norm.momentum == 0.1
+    np.testing.assert_allclose(norm.running_var, target.frames.var(0), rtol=0.3)
+
+
 def test_awkward_data_trains_normally(train):
     order = np.argsort(SOURCE.labels, kind="stable")
     two_of_three_sorted = SOURCE.select(order[SOURCE.labels[order] != 1])
