@@ -41,10 +41,10 @@ def race(benchmark, request):
     """
     torch.manual_seed(0)
 
-    def run(work, device, contenders, at_least=None, at_most_gib=None, rounds=7, **facts):
+    def run(work, device, contenders, at_least=None, at_most_gib=None, rounds=7, repeats=5, **facts):
         try:
             times, peaks = take_turns(
-                benchmark, contenders, device, rounds, request.config.getoption("--slowdown")
+                benchmark, contenders, device, rounds, repeats, request.config.getoption("--slowdown")
             )
         except torch.OutOfMemoryError:
             if on_hopper():

@@ -60,13 +60,15 @@ def peak_bytes(work, device):
     return resident_bytes("VmHWM") - before
 
 
-def take_turns(benchmark, contenders, device, rounds, slowdown):
+def take_turns(benchmark, contenders, device, rounds, repeats, slowdown):
     """Median seconds and peak bytes by name. pytest-benchmark records "ours", for saved runs."""
-    repeats = 5 if device == "cuda" else 1
+    repeats = repeats if device == "cuda" else 1
     times, peaks = {name: [] for name in contenders}, {}
     for name, work in contenders.items():
-        seconds(work, device, repeats)
-        peaks[name] = peak_bytes(work, device)
+        work()
+        peaks[name] = peak_bytes(work, device)  # before a CUDA graph is captured, which hides its memory
+        for _ in range(repeats - 1):
+            work()
 
     def turn(*names):
         for name in names:

@@ -113,4 +113,12 @@ def test_predict(race, tmp_path, device, features, width, context, videos):
         "ours, as a command": lambda: subprocess.run(command, capture_output=True, check=True),
     }
     bars = {"eager": 1.2} if videos > 1 else {}
-    race(f"predict, {videos:,} videos, D {features}, width {width}", device, calls, bars, 0.5, rounds=3)
+    race(
+        f"predict, {videos:,} videos, D {features}, width {width}",
+        device,
+        calls,
+        bars,
+        0.5,
+        rounds=2,
+        repeats=1,
+    )

@@ -64,21 +64,27 @@ def run_edge(edge, source, target, cotangent, seed=0):
     return {"edges": edges.detach(), **dict(zip(named, grads, strict=True))}
 
 
-def assert_as_accurate_as_eager(edge, source, target, cotangent, eager_precision=None):
-    """Against float64, no result is more than twice as far off as the textbook formula's.
+def errors(edge, source, target, cotangent, draws=6):
+    """Each result's error against float64.
 
-    Errors come from a few flipped LeakyReLUs, so the short vectors are pooled to even out luck.
+    Gradient errors come from a few flipped LeakyReLUs, so luck is evened out: this is the median over
+    several problems, and the short vectors count as one.
     """
 
-    def pooled(network):
-        results = run_edge(network, source, target, cotangent)
+    def run(network, draw):
+        results = run_edge(network, source.roll(draw, 1), target.roll(draw, 1), cotangent.roll(draw, 1), draw)
         short = [results.pop(name).flatten() for name in list(results) if "norm" in name or "score" in name]
         return {**results, "vectors": torch.cat(short)}
 
-    exact = pooled(variant(edge, backend="reference", precision="float64").double())
-    eager = pooled(variant(edge, backend="reference", precision=eager_precision or edge.precision))
-    for name, ours in pooled(copy.deepcopy(edge)).items():
-        assert error(ours, exact[name]) <= 2 * error(eager[name], exact[name]), name
+    ours, exact = copy.deepcopy(edge), variant(edge, backend="reference", precision="float64").double()
+    pairs = [(run(ours, draw), run(exact, draw)) for draw in range(draws)]
+    return {name: np.median([error(got[name], want[name]) for got, want in pairs]) for name in pairs[0][0]}
+
+
+def assert_as_accurate_as_eager(edge, *data, eager_precision=None):
+    eager = errors(variant(edge, backend="reference", precision=eager_precision or edge.precision), *data)
+    for name, ours in errors(edge, *data).items():
+        assert ours <= 2 * eager[name], name
 
 
 def make_domain(videos=24, shift=0.0, seed=0, names=("a", "b", "c"), frames=4, width=10):

@@ -1,5 +1,6 @@
 """The edge network as a module: parameters, dropout and running statistics around the op."""
 
+import operator
 from typing import NamedTuple
 
 import torch
@@ -119,6 +120,8 @@ class EdgeNetwork(nn.Module):
         self, sources: int, targets: int, device: torch.device, operand: torch.dtype, backward: bool
     ) -> Plan:
         """How a call of this size would spend the budget, in the module's present mode."""
+        # torch.compile must specialise on the sizes: it takes minutes to reason about a symbolic plan.
+        sources, targets = operator.index(sources), operator.index(targets)
         widths = self._kept(self.norm1.num_features), self._kept(self.norm2.num_features)
         shape = Shape(sources, targets, self.in_features, *widths)
         backend = choose_backend(self.backend, device, operand)

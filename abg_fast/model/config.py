@@ -10,6 +10,7 @@ from ..errors import InputError
 from .methods import Method
 
 MAX_FRAMES = 1024
+MAX_MODEL_WIDTH = 8192
 MAX_TRN_FRAMES = 64  # its weights grow with the square of the frames: 2 GiB here at width 512
 
 
@@ -52,7 +53,7 @@ class Architecture(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("frames", self.frames, most=MAX_FRAMES)
-        check_count("width", self.width)
+        check_count("width", self.width, most=MAX_MODEL_WIDTH)
         check_count("graph_layers", self.graph_layers, most=64)
         check_dropout(self.dropout)
         if self.aggregator == "trn" and not 2 <= self.frames <= MAX_TRN_FRAMES:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from ..edges.backends import choose_backend
 from ..edges.budget import MATRICES, Plan, device_memory
 from ..edges.checks import MAX_ROWS
 from ..edges.precision import operand_type
@@ -25,11 +26,15 @@ class Batch(NamedTuple):
         return Batch(*(max(1, int(videos * share)) for videos in self))
 
 
+def _operand(model: ABG, bfloat16: bool) -> torch.dtype:
+    weight = model.classifier.weight
+    return torch.bfloat16 if bfloat16 else operand_type("auto", weight.dtype, weight.device.type)
+
+
 def _estimate(model: ABG, batch: Batch, bfloat16: bool) -> tuple[int, list[tuple[str, int, Plan]]]:
     """Bytes in all, and each graph layer's level, source rows and plan."""
     weight, config = model.classifier.weight, model.config
     size = weight.element_size()
-    operand = torch.bfloat16 if bfloat16 else operand_type("auto", weight.dtype, weight.device.type)
     # Weights, gradients and momenta; then each frame's activations and their gradients.
     total = 3 * size * sum(parameter.numel() for parameter in model.parameters())
     total += (
@@ -41,7 +46,7 @@ def _estimate(model: ABG, batch: Batch, bfloat16: bool) -> tuple[int, list[tuple
         if max(n, m) > MAX_ROWS:
             raise InputError(f"{max(n, m):,} frames a side is over the limit of {MAX_ROWS:,}")
         for layer in () if graph is None else graph.layers:
-            plan = layer.edge.plan(n, m, weight.device, operand, backward=True)
+            plan = layer.edge.plan(n, m, weight.device, _operand(model, bfloat16), backward=True)
             total += plan.bytes + MATRICES * size * n * m
             plans.append((level, n, plan))
     return total, plans
@@ -49,7 +54,10 @@ def _estimate(model: ABG, batch: Batch, bfloat16: bool) -> tuple[int, list[tuple
 
 def check_memory(model: ABG, batch: Batch, batch_size: int, bfloat16: bool) -> list[str]:
     """Say how much each graph layer keeps, or refuse a batch that cannot fit and name one that can."""
-    available = int(_USABLE * device_memory(model.classifier.weight.device))
+    device = model.classifier.weight.device
+    available = int(_USABLE * device_memory(device))
+    if model.frame_graph is not None:  # a backend that cannot run is no fault of the batch
+        choose_backend(model.frame_graph.layers[0].edge.backend, device, _operand(model, bfloat16))
 
     def problem(size: int) -> str:
         try:

@@ -1,5 +1,6 @@
 """One optimisation step, which never waits for the device."""
 
+import gc
 from collections.abc import Callable
 
 import numpy as np
@@ -52,7 +53,7 @@ class Step:
         for parameter, momentum in zip(self.parameters, self.momenta.values(), strict=True):
             self.optimizer.state[parameter]["momentum_buffer"] = momentum
         self.names: list[str] = []
-        self.work: Callable[..., Tensor] = self._work
+        self.replayed: _Replayed | None = None
         pairs = (config.batch_size * config.frames) ** 2 if model.recipe.graphs else 0
         if (
             device.type == "cuda"
@@ -60,7 +61,7 @@ class Step:
             and world.control is None
             and pairs <= _REPLAYED_PAIRS
         ):
-            self.work = _Replayed(self._work)
+            self.replayed = _Replayed()
 
     def restore(self, momenta: dict[str, Tensor]) -> None:
         """Take the leader's momenta in every process, as DistributedDataParallel does its weights."""
@@ -82,7 +83,7 @@ class Step:
         cuda = device.type == "cuda"
         (torch.cuda.default_generators[device.index] if cuda else torch.default_generator).manual_seed(seed)
         self.rate.fill_(rate)
-        return self.work(*batch)
+        return self.replayed(self._work, *batch) if self.replayed else self._work(*batch)
 
     def _work(
         self,
@@ -115,22 +116,23 @@ class Step:
 class _Replayed:
     """Runs `work` eagerly a few times, then captures it as a CUDA graph and replays that."""
 
-    def __init__(self, work: Callable[..., Tensor]) -> None:
-        self.work, self.calls = work, 0
+    def __init__(self) -> None:
+        self.calls = 0
         self.stream, self.graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
 
-    def __call__(self, *tensors: Tensor) -> Tensor:
+    def __call__(self, work: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
         self.calls += 1
         if self.calls <= _WARM_UP:
             self.stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self.stream):
-                result = self.work(*tensors)
+                result = work(*tensors)
             torch.cuda.current_stream().wait_stream(self.stream)
             return result
         if self.calls == _WARM_UP + 1:
             self.inputs = [tensor.clone() for tensor in tensors]
+            gc.collect()  # an earlier graph that was collected during the capture would break it
             with torch.cuda.graph(self.graph, stream=self.stream):
-                self.result = self.work(*self.inputs)
+                self.result = work(*self.inputs)
         for place, tensor in zip(self.inputs, tensors, strict=True):
             place.copy_(tensor)
         self.graph.replay()

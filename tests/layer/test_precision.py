@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import DEVICE, assert_as_accurate_as_eager, error, run_edge, sharpened, variant
+from support import DEVICE, assert_as_accurate_as_eager, error, errors, run_edge, sharpened, variant
 
 from abg_fast import EdgeNetwork, FrameBipartiteGraph
 
@@ -12,11 +12,6 @@ def problem(precision, **settings):
     return edge, *(
         x.to(DEVICE) for x in (torch.randn(60, 96).relu(), torch.randn(70, 96).relu(), torch.randn(60, 70))
     )
-
-
-def errors(edge, *data):
-    exact = run_edge(variant(edge, backend="reference", precision="float64").double(), *data)
-    return {name: error(ours, exact[name]) for name, ours in run_edge(edge, *data).items()}
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])

@@ -48,6 +48,7 @@ def test_videos_keep_their_shape(graph, sides):
 
 
 def test_sliced_transposed_and_misaligned_inputs(graph, sides):
+    graph.layers[0].edge.precision = "float32"  # rounding to half would magnify last-bit differences
     source = torch.cat([sides[0].new_zeros(1), sides[0].flatten()])[1:].view(6, 16)
     for target in (sides[1].T.contiguous().T, sides[1].repeat_interleave(2, 1)[:, ::2]):
         assert_exact(plain(graph, [source, target]), plain(graph, sides), 1e-4)

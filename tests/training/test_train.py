@@ -173,6 +173,8 @@ def test_a_batch_that_cannot_fit_is_refused_with_the_size_that_would(train, monk
         ({"method": "dann", "global_graph": True}, "dann has no graph"),
         ({"labelled_share": 30}, "from 0 to 1"),
         ({"learning_rate": float("nan")}, "finite"),
+        ({"backend": "cuda"}, '^backend "cuda" cannot run'),
+        ({"width": 60_000}, "to 8,192"),
         ({"batch_size": 1}, "batch_size is 1"),
         ({"memory_budget": "lots"}, "not a size"),
         ({"memory_budget": "1KiB"}, "too small"),
