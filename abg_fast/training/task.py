@@ -39,6 +39,8 @@ class Task:
         for domain in (labelled, target) if RECIPES[config.method].sees_target else (labelled,):
             if len(domain) < 2:
                 raise InputError(f"{domain.origin} gives {len(domain)} video to train on; training needs two")
+        if test is not None and test.labels is not None and _digest(test) == _digest(target):
+            test = replace(test, labels=np.where(seen < 0, test.labels, -1))  # it is the target over again
         return Task(source, target, test, names, labelled, seen, np.where(seen < 0, labels, -1))
 
     def fit(self, config: TrainConfig) -> TrainConfig:
@@ -67,21 +69,22 @@ class Task:
     def fingerprint(self) -> dict[str, str]:
         """Digests that tell whether a run is being resumed on the same data."""
         return {
-            "source": self._digest(self.source, self.source.labels),
-            "target": self._digest(self.target, self.seen),
+            "source": _digest(self.source, self.source.labels),
+            "target": _digest(self.target, self.seen),
         }
 
     def scoring_fingerprint(self) -> str:
         """The same for what a run is measured on, which is free to change."""
-        test = "" if self.test is None else self._digest(self.test, self.test.labels)
-        return self._digest(self.target, self.hidden) + test
+        test = "" if self.test is None else _digest(self.test, self.test.labels)
+        return _digest(self.target, self.hidden) + test
 
-    def _digest(self, domain: Domain, labels: np.ndarray | None) -> str:
-        sample = domain.frames[:: max(1, len(domain.frames) // _DIGESTED_FRAMES)].astype(np.float32)
-        arrays = (domain.offsets, sample, np.array([] if labels is None else labels, np.int64))
-        return hashlib.sha256(
-            b"".join(a.tobytes() for a in arrays) + repr(self.class_names).encode()
-        ).hexdigest()
+
+def _digest(domain: Domain, labels: np.ndarray | None = None) -> str:
+    sample = domain.frames[:: max(1, len(domain.frames) // _DIGESTED_FRAMES)].astype(np.float32)
+    arrays = (domain.offsets, sample, np.array([] if labels is None else labels, np.int64))
+    return hashlib.sha256(
+        b"".join(a.tobytes() for a in arrays) + repr(domain.class_names).encode()
+    ).hexdigest()
 
 
 def _reveal(labels: np.ndarray, origin: str, config: TrainConfig) -> np.ndarray:

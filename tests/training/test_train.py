@@ -69,8 +69,8 @@ def test_hidden_target_labels_never_steer_training(train, method):
 def test_only_the_revealed_share_is_used_and_only_the_rest_is_scored(train):
     hidden = Task.prepare(SOURCE, TARGET, None, TrainConfig(labelled_share=0.3)).hidden >= 0
     changed = replace(TARGET, labels=np.where(hidden, (TARGET.labels + 1) % 3, TARGET.labels))
-    result = train(labelled_share=0.3)
-    assert result.summary["target"]["videos"] == hidden.sum() == 14
+    result = train(labelled_share=0.3, test=TARGET)
+    assert result.summary["target"]["videos"] == result.summary["test"]["videos"] == hidden.sum() == 14
     assert_same_weights(train(target=changed, labelled_share=0.3).model, result.model)
     assert not torch.equal(train().model.classifier.weight, result.model.classifier.weight)
 
