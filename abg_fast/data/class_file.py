@@ -15,6 +15,7 @@ from abg_fast.errors import InputError
 
 _ID_THEN_NAME = re.compile(r'"?([0-9]{1,18})(?:\.0*)?"?[\s,;:]+(.+)')
 _NAME_THEN_ID = re.compile(r'(.*[^\s,;:])[\s,;:]+"?[0-9]+"?')
+_TITLE_WORDS = {"actions", "categories", "class", "classes", "labels", "list", "names"}
 _HEADINGS = {*LABEL_HEADINGS, "id", "index", "number", "name", "names", "classnames"}
 
 
@@ -84,7 +85,9 @@ def _refuse_title(path: Path, lines: list[Line]) -> None:
     number, text = lines[0]
     gaps = [after.number - before.number for before, after in pairwise(lines)]
     set_apart = " " in text and len(gaps) > 1 and gaps[0] > max(gaps[1:])
-    if set_apart or text.startswith("# ") or text.endswith(":"):
+    words, longest = text.lower().split(), max((len(line.text.split()) for line in lines[1:]), default=0)
+    worded = len(words) > max(longest + 1, 2) or (len(words) > longest and not _TITLE_WORDS.isdisjoint(words))
+    if set_apart or worded or text.startswith("# ") or text.endswith(":"):
         raise InputError(f"{path} line {number}: {text!r} looks like a title; remove it, or write `id name`")
 
 

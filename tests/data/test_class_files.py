@@ -93,3 +93,10 @@ def test_labels_get_the_right_names(tmp_path, text, labels, expected):
 )
 def test_doubtful_classes_are_refused(tmp_path, text, labels, cause):
     assert cause in refusal(labelled_list(tmp_path, labels), classes=write(tmp_path / "classes.txt", text))
+
+
+@pytest.mark.parametrize("title", ["HMDB51 classes", "Exported on 3 May"])
+def test_an_unmarked_title_over_bare_names_is_refused(tmp_path, title):
+    with pytest.raises(InputError, match=r"line 1.*looks like a title"):
+        read_class_file(write(tmp_path / "a.txt", f"{title}\nwalk\nrun\n"))
+    assert read_class_file(write(tmp_path / "b.txt", "ride bike\nwalk\nrun\n")).names[0] == "ride bike"
