@@ -27,7 +27,7 @@ def table(rows):
                 cells = [row["work"] if name == "ours" else "", name, f"{1e3 * seconds:,.1f}"]
                 cells += [
                     "" if peak is None else f"{peak / 2**20:,.0f}",
-                    "" if name == "ours" else f"{seconds / ours:.2f}x",
+                    "" if name.startswith("ours") else f"{seconds / ours:.2f}x",
                 ]
                 lines.append(f"| {' | '.join([*cells, f'{bar}x' if bar else ''])} |")
         lines.append("")

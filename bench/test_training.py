@@ -51,10 +51,10 @@ def test_gpu_step(race, compiled, method, videos, bar):
 def test_time_per_pair_at_large_batches(race, method, videos, limit):
     steps = {
         name: training_step("cuda", size, method=method)
-        for name, size in (("ours", videos), ("128 videos", 128))
+        for name, size in (("ours", videos), ("ours, 128 videos", 128))
     }
     times, _ = race(f"{method.upper()} step, {videos} videos", "cuda", steps, rounds=1)
-    assert times["ours"] / videos**2 <= limit * times["128 videos"] / 128**2
+    assert times["ours"] / videos**2 <= limit * times["ours, 128 videos"] / 128**2
 
 
 @pytest.mark.parametrize(
@@ -69,11 +69,11 @@ def test_a_small_budget_costs_at_most_2_6_times_the_time(race, device, videos, b
     before = torch.cuda.memory_allocated()
     ours = training_step(device, videos, memory_budget=budget, cuda_graphs=False)
     held = torch.cuda.memory_allocated() - before  # weights, momenta and data count too
-    steps = {"ours": ours, "default budget": training_step(device, videos)}
+    steps = {"ours": ours, "ours, default budget": training_step(device, videos)}
     times, _ = race(
         f"ABG step, {videos} videos, {budget}", device, steps, at_most_gib=gib - held / GIB, rounds=3
     )
-    assert times["ours"] <= 2.6 * times["default budget"]
+    assert times["ours"] <= 2.6 * times["ours, default budget"]
 
 
 @gpu
@@ -113,12 +113,6 @@ def test_predict(race, tmp_path, device, features, width, context, videos):
         "ours, as a command": lambda: subprocess.run(command, capture_output=True, check=True),
     }
     bars = {"eager": 1.2} if videos > 1 else {}
-    race(
-        f"predict, {videos:,} videos, D {features}, width {width}",
-        device,
-        calls,
-        bars,
-        0.5,
-        rounds=2,
-        repeats=1,
-    )
+    work = f"predict, {videos:,} at once, D {features}, width {width}"
+    _, peaks = race(work, device, calls, bars, 0.5, rounds=2, repeats=1)
+    peaks["ours, as a command"] = None  # it is another process

@@ -239,7 +239,8 @@ def backward(
         grads["w2"] = dz2_gain.times(second.input_gain).undo(dw2)
 
     # B3: dW1, ds and dt.
-    ds, dt, dw1 = [], None, None
+    # ds is allocated whole: pieces left between the slabs' scratch would fragment a CPU's heap.
+    ds, dt, dw1 = torch.empty_like(x.source), None, None
     for rows in run.slabs(plan.span) if reaches_first else ():
         z1, dz1 = run.z1(saved.z1, rows), run.place(kept, rows)
         if not run.holds(kept, rows):
@@ -248,15 +249,14 @@ def backward(
         if "w1" in wants:
             dw1 = _add(dw1, ops.weight_grad(dz1, run.source[rows], run.target))
         if wants & {"source", "target"}:
-            ds_rows, dt_part = ops.input_grad(dz1, first.weight, x.source[rows], x.target)
-            ds.append(ds_rows)
+            ds[rows], dt_part = ops.input_grad(dz1, first.weight, x.source[rows], x.target)
             dt = _add(dt, dt_part)
         del z1, dz1
     if dw1 is not None:
         grads["w1"] = dz1_gain.times(first.input_gain).undo(dw1)
     if dt is not None:
         dx_gain = dz1_gain.times(first.weight_gain)
-        grads.update(source=dx_gain.undo(torch.cat(ds)), target=dx_gain.undo(dt))
+        grads.update(source=dx_gain.undo(ds), target=dx_gain.undo(dt))
 
     # Copies, because an op's outputs may not share memory.
     return [
