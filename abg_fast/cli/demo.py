@@ -1,5 +1,6 @@
 """`abg-fast demo`."""
 
+import logging
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +50,7 @@ class Demo:
             f"{_PIXELS} x {_PIXELS} pixels, at {_CLASSES} angles.\n"
             "The target has other lighting and a background, and its labels stay hidden."
         )
+        logging.getLogger("abg_fast").setLevel(logging.WARNING)  # the trainer's hints name flags of `train`
         source, target = (synthetic_domain(self.seed, shifted) for shifted in (False, True))
         with tempfile.TemporaryDirectory() as scratch:
             folders = {method: (self.out or Path(scratch)) / method for method in ("source-only", "abg")}

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -86,6 +87,13 @@ def command(tmp_path, *flags):
     ]
 
 
+def children_of(parent):
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with suppress(OSError):  # any process may end meanwhile
+            if f"PPid:\t{parent}\n" in status.read_text():
+                yield int(status.parent.name)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the workers in /proc")
 @pytest.mark.parametrize(
     ("stop", "message"), [(signal.SIGKILL, "SIGKILL"), (signal.SIGINT, "with a checkpoint")]
@@ -94,8 +102,7 @@ def test_one_process_stopping_stops_the_job(tmp_path, stop, message):
     process = torchrun(2, *command(tmp_path, "--steps", "1000000", "--global-graph"))
     while process.poll() is None and not read_metrics(tmp_path / "run/metrics.jsonl"):
         time.sleep(0.05)
-    statuses = (path for path in Path("/proc").glob("[0-9]*/status") if path.exists())
-    os.kill(max(int(p.parent.name) for p in statuses if f"PPid:\t{process.pid}\n" in p.read_text()), stop)
+    os.kill(max(children_of(process.pid)), stop)
     assert message in finish(process, 90) and process.returncode != 0
     assert any((tmp_path / "run").glob("checkpoints/step-*")) == (stop == signal.SIGINT)
 
