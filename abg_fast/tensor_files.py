@@ -19,6 +19,16 @@ def _header(file: Any) -> dict[str, Any]:
     return json.loads((file.metadata() or {}).get("abg_fast", "{}"))
 
 
+def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}/{name}": value for name, value in tensors.items()}
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors that `prefixed` named, with their own names back."""
+    start = f"{prefix}/"
+    return {name.removeprefix(start): value for name, value in tensors.items() if name.startswith(start)}
+
+
 class DamagedFile(InputError):
     """The file is cut short, or is not safetensors."""
 

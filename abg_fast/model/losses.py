@@ -83,14 +83,14 @@ def loss_terms(
 
 def edge_loss(update: Update, same: Tensor) -> Tensor:
     """Eq. 12: the binary cross-entropy of the edges against "same class", for each pair of videos."""
-    edges = _by_video(update.normalized.edges, same)
+    edges = by_video(update.normalized.edges, *same.shape)
     likelihood = torch.where(same[:, None, :, None], edges, 1 - edges)
     return -likelihood.clamp_min(1e-12).log().mean((1, 3))
 
 
 def pseudo_edge_loss(update: Update, guess: Tensor) -> Tensor:
     """The same on the affinities before normalisation, against the chance `guess` of the same class."""
-    logits = _by_video(update.logits, guess)
+    logits = by_video(update.logits, *guess.shape)
     return -F.logsigmoid(logits).mean((1, 3)) + (1 - guess) * logits.mean((1, 3))
 
 
@@ -105,9 +105,9 @@ def class_confusion(logits: Tensor, included: Tensor) -> Tensor:
     return ((totals - shared.diagonal()) / totals.clamp_min(1e-12)).mean()
 
 
-def _by_video(pairs: Tensor, like: Tensor) -> Tensor:
+def by_video(pairs: Tensor, sources: int, targets: int) -> Tensor:
     """(N, M) over frames as (source videos, K, target videos, K)."""
-    return pairs.unflatten(1, (like.shape[1], -1)).unflatten(0, (like.shape[0], -1))
+    return pairs.unflatten(1, (targets, -1)).unflatten(0, (sources, -1))
 
 
 def _mean_where(values: Tensor, included: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from ..errors import InputError
-from ..tensor_files import Format
+from ..tensor_files import Format, prefixed, under
 from .prediction import LayerContext, require_context
 
 if TYPE_CHECKING:
@@ -25,9 +25,9 @@ def model_path(path: str | PathLike[str]) -> Path:
 
 
 def save(model: "ABG", path: str | PathLike[str]) -> None:
-    tensors = {f"weights/{name}": value for name, value in model.state_dict().items()}
+    tensors = prefixed("weights", model.state_dict())
     for index, layer in enumerate(require_context(model)):
-        tensors |= {f"context/{index}/{name}": value for name, value in layer._asdict().items()}
+        tensors |= prefixed(f"context/{index}", layer._asdict())
     header = {
         "in_features": model.in_features,
         "class_names": model.class_names,
@@ -45,7 +45,7 @@ def load(path: str | PathLike[str], build: Callable[..., "ABG"]) -> "ABG":
     names = header["class_names"]
     with torch.random.fork_rng(devices=[]):
         model = build(header["in_features"], len(names), class_names=names, **header["architecture"])
-    weights = {name.removeprefix("weights/"): x for name, x in tensors.items() if name.startswith("weights/")}
+    weights = under("weights", tensors)
     try:
         model.to(weights["classifier.weight"].dtype).load_state_dict(weights)
         model.context = [

@@ -7,7 +7,7 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from ..errors import InputError, TrainingError
-from ..tensor_files import DamagedFile, Format
+from ..tensor_files import DamagedFile, Format, prefixed, under
 
 log = logging.getLogger("abg_fast")
 
@@ -21,8 +21,7 @@ def _oldest_first(folder: Path) -> list[Path]:
 
 def save(folder: Path, step: int, model: nn.Module, momenta: Mapping[str, Tensor]) -> None:
     """Older checkpoints are removed only once this one is whole."""
-    tensors = {f"weights/{name}": value for name, value in model.state_dict().items()}
-    tensors |= {f"momenta/{name}": value for name, value in momenta.items()}
+    tensors = prefixed("weights", model.state_dict()) | prefixed("momenta", momenta)
     path = folder / f"step-{step:010d}.safetensors"
     try:
         FORMAT.write(path, tensors, {"step": step})
@@ -44,13 +43,9 @@ def restore(folder: Path, model: nn.Module) -> tuple[int, dict[str, Tensor]]:
         except DamagedFile as error:
             log.warning("Passing over a checkpoint: %s", error)
             continue
-        weights, momenta = (
-            {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
-            for prefix in ("weights/", "momenta/")
-        )
-        model.load_state_dict(weights)
+        model.load_state_dict(under("weights", tensors))
         log.info("Resuming after step %d.", header["step"])
-        return header["step"], momenta
+        return header["step"], under("momenta", tensors)
     if paths:
         raise InputError(f"every checkpoint in {folder} is damaged; start again with --overwrite")
     return 0, {}

@@ -10,10 +10,11 @@ from torch import Tensor
 from ..data import Domain
 from ..files import write_csv
 from ..model.abg import ABG
+from ..model.losses import by_video
 from ..tensor_files import Format
 from .config import TrainConfig
-from .folder import RunFolder, write_json
-from .task import CONTEXT, Task
+from .folder import RunFolder
+from .task import CONTEXT, Task, labels_of
 
 ANALYSIS = Format("analysis", 1)
 PREDICTION_COLUMNS = ("id", "label", "confidence")
@@ -64,9 +65,9 @@ def finish(
         )
         batches = task.source.centres(sources, config.frames), task.target.centres(targets, config.frames)
         edges = model.set_context(*batches).frame_graph[-1].normalized.edges
-        edges = edges.unflatten(1, (len(targets), -1)).unflatten(0, (len(sources), -1)).mean((1, 3))
+        edges = by_video(edges, len(sources), len(targets)).mean((1, 3))
         analysis["edges"] = edges[:_MAPPED_VIDEOS, :_MAPPED_VIDEOS] * len(targets) * config.frames
-        analysis["edge_rows"] = _labels(task.source)[sources[:_MAPPED_VIDEOS]]
+        analysis["edge_rows"] = labels_of(task.source)[sources[:_MAPPED_VIDEOS]]
         analysis["edge_columns"] = targets[:_MAPPED_VIDEOS]
     model.save(folder.model)
 
@@ -80,10 +81,10 @@ def finish(
     }
     scored = target.probabilities, task.hidden
     if task.test is not None:
-        scored = model.embed(task.test, progress=progress).probabilities, _labels(task.test)
-        summary["test"] = score(*scored, names)
-        if summary["test"] is None:
-            scored = target.probabilities, task.hidden
+        tested = model.embed(task.test, progress=progress).probabilities, labels_of(task.test)
+        summary["test"] = score(*tested, names)
+        if summary["test"] is not None:
+            scored = tested
 
     sources, targets = (
         draw_videos(side, _PLOTTED_VIDEOS, config.seed) for side in (task.source, task.target)
@@ -92,18 +93,13 @@ def finish(
         "scored_predictions": scored[0].argmax(1),
         "scored_labels": scored[1],
         "target_predictions": target.probabilities.argmax(1),
-        "target_labels": _labels(task.target),
+        "target_labels": labels_of(task.target),
         "source_points": model.embed(task.source.centres(sources, config.frames), "source").embeddings,
-        "source_point_labels": _labels(task.source)[sources],
+        "source_point_labels": labels_of(task.source)[sources],
         "target_points": target.embeddings[targets],
         "target_point_videos": targets,
     }
     ANALYSIS.write(
         folder.analysis, {key: torch.as_tensor(x) for key, x in analysis.items()}, {"class_names": names}
     )
-    write_json(folder.summary, summary | {"measured_on": task.scoring_fingerprint()})
     return summary
-
-
-def _labels(domain: Domain) -> np.ndarray:
-    return np.full(len(domain), -1) if domain.labels is None else np.array(domain.labels)

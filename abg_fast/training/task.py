@@ -31,7 +31,7 @@ class Task:
         names = class_names_of(source)
         source, target = (align(side, names, source.width, source.backbone) for side in (source, target))
         test = None if test is None else align(test, names, source.width, source.backbone or target.backbone)
-        labels = np.full(len(target), -1) if target.labels is None else target.labels
+        labels = labels_of(target)
         seen = _reveal(labels, target.origin, config)
         labelled = source
         if config.method == "target-only":
@@ -77,6 +77,11 @@ class Task:
         """The same for what a run is measured on, which is free to change."""
         test = "" if self.test is None else _digest(self.test, self.test.labels)
         return _digest(self.target, self.hidden) + test
+
+
+def labels_of(domain: Domain) -> np.ndarray:
+    """A copy of the labels, all -1 where the domain has none."""
+    return np.full(len(domain), -1) if domain.labels is None else np.array(domain.labels)
 
 
 def _digest(domain: Domain, labels: np.ndarray | None = None) -> str:

@@ -22,7 +22,7 @@ from ..model.abg import ABG, load
 from ..model.config import Architecture
 from . import checkpoints, memory
 from .config import TrainConfig
-from .folder import RunFolder, read_json
+from .folder import RunFolder, read_json, write_json
 from .metrics import Metrics
 from .results import finish
 from .step import Step, uses_bfloat16
@@ -40,13 +40,9 @@ class Result(NamedTuple):
 
     @property
     def accuracy(self) -> float | None:
-        return headline_accuracy(self.summary)
-
-
-def headline_accuracy(summary: dict[str, Any]) -> float | None:
-    """On the test set, or else on the target videos whose labels stayed hidden."""
-    scores = summary.get("test") or summary.get("target")
-    return scores["accuracy"] if scores else None
+        """On the test set, or else on the target videos whose labels stayed hidden."""
+        scores = self.summary.get("test") or self.summary.get("target")
+        return scores["accuracy"] if scores else None
 
 
 def read_all(
@@ -116,9 +112,11 @@ def train(
     if not world.leads:
         return Result(model, {})
     summary = read_json(folder.summary) if folder.summary.exists() and folder.model.exists() else {}
-    if summary.pop("measured_on", None) != task.scoring_fingerprint():
+    measured_on = task.scoring_fingerprint()
+    if summary.pop("measured_on", None) != measured_on:
         context_size = config.batch_size if config.global_graph else -(-config.batch_size // world.size)
         summary = finish(model, task, config, context_size, folder, progress)
+        write_json(folder.summary, summary | {"measured_on": measured_on})
     return Result(load(folder.model, world.device, **config.model_options()), summary)
 
 
