@@ -11,7 +11,7 @@ from ..data import Domain
 from ..errors import InputError
 from ..files import write_csv, write_text
 from .config import TrainConfig
-from .task import Task
+from .task import Task, labels_of
 from .trainer import train
 from .world import is_leader, joined
 
@@ -37,10 +37,7 @@ def compare(
     for config in variants:
         task = Task.prepare(source, target, test, config)
         task.fit(config)
-        if not (
-            (task.hidden >= 0).any()
-            or (test is not None and test.labels is not None and (test.labels >= 0).any())
-        ):
+        if not ((task.hidden >= 0).any() or (task.test is not None and (labels_of(task.test) >= 0).any())):
             raise InputError(
                 f"{config.method} would have no hidden target labels to be measured on: "
                 "give a labelled --test, or a labelled target and a --labelled-share below 1"

@@ -40,11 +40,10 @@ class RunFolder:
 
     def begin(self, settings: dict[str, Any], resume: bool, overwrite: bool) -> None:
         self.check(resume, overwrite)
-        for scratch in [
-            *self.path.glob(f".*{PARTIAL_SUFFIX}"),
-            *self.checkpoints.glob(f".*{PARTIAL_SUFFIX}"),
-        ]:
-            scratch.unlink()
+        # Only a killed run's own scratch: a half-written pack in the same folder has the suffix too.
+        for file in (*self._files(), self.checkpoints / "step-*", self.settings):
+            for scratch in file.parent.glob(f".{file.name}.*{PARTIAL_SUFFIX}"):
+                scratch.unlink()
         if resume and self.settings.exists():
             self._check_same(settings)
             return
@@ -67,11 +66,13 @@ class RunFolder:
                 f"cannot resume {self.path}: {'; '.join(changes)}. Repeat the first command with --resume"
             )
 
+    def _files(self) -> tuple[Path, ...]:
+        return self.summary, self.report, self.analysis, self.predictions, self.model, self.metrics
+
     def clear(self) -> None:
         """Remove what a run writes, and nothing else."""
-        files = (self.summary, self.report, self.analysis, self.predictions, self.model, self.metrics)
         logs = self.tensorboard.glob("events.out.tfevents.*")
-        for file in (*files, *logs, *self.checkpoints.glob("step-*.safetensors"), self.settings):
+        for file in (*self._files(), *logs, *self.checkpoints.glob("step-*.safetensors"), self.settings):
             file.unlink(missing_ok=True)
 
 

@@ -122,6 +122,11 @@ def test_compare_tabulates_and_resumes(run, data, tmp_path):
     )
 
 
+def test_compare_refuses_a_test_set_that_is_the_fully_revealed_target(run, data, tmp_path):
+    flags = ["--test", data[3], "--labelled-share", 1, "--methods", "abg", "--out", tmp_path / "compare"]
+    assert "no hidden target labels" in run("compare", *data, *flags, status=1).err
+
+
 def test_flags_win_over_a_preset():
     flags = ["--source", "s", "--target", "t", "--out", "o", "--preset", "ucf-hmdb", "--epochs", "30"]
     config = parse("train", flags).config

@@ -141,6 +141,13 @@ def test_a_folder_is_replaced_only_when_asked_and_keeps_other_files(train, tmp_p
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
+def test_a_run_clears_its_own_scratch_and_not_a_half_written_pack(train, tmp_path):
+    for name in (".run.json.1a2b3c4d.partial", ".videos.pack.partial"):
+        (tmp_path / name).touch()
+    train(out=tmp_path)
+    assert [path.name for path in tmp_path.glob(".*")] == [".videos.pack.partial"]
+
+
 def test_a_loss_that_is_not_finite_stops_the_run(train, tmp_path):
     with pytest.raises(TrainingError, match="stopped being finite"):
         train(out=tmp_path, learning_rate=1e30, steps=40)
