@@ -17,7 +17,8 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
   list(APPEND architectures 100-real 120-real)
 endif()
 
-add_library(hopper OBJECT csrc/hopper/input_grad.cu csrc/hopper/weight_grad.cu)
+add_library(hopper OBJECT
+  csrc/hopper/hidden_grad.cu csrc/hopper/hidden_sums.cu csrc/hopper/input_grad.cu csrc/hopper/weight_grad.cu)
 set_target_properties(hopper PROPERTIES CUDA_ARCHITECTURES 90a-real)
 
 pybind11_add_module(_C NO_EXTRAS csrc/bindings.cpp csrc/batch_norm.cu csrc/normalize.cu csrc/portable.cu)

@@ -5,7 +5,6 @@
 namespace abg {
 namespace {
 
-constexpr float kSlope = 0.01f;
 constexpr int kInFlight = 4;
 
 template <class T>
@@ -13,7 +12,7 @@ __device__ int first_channel() {
   return (blockIdx.y * kLanes + threadIdx.x) * Pack<T>::kSize;
 }
 
-// Calls visit(offset, z, y, u) for this thread's channels in each of its rows of the block.
+// Calls visit(offset, z, activations, u) for this thread's channels in each of its rows of the block.
 template <class T, bool kPerPair, class Visit>
 __device__ void for_each_row(const NormArgs& args, Visit visit) {
   constexpr int n = Pack<T>::kSize;
@@ -40,14 +39,15 @@ __device__ void for_each_row(const NormArgs& args, Visit visit) {
 #pragma unroll
     for (int r = 0; r < kInFlight; ++r) {
       if (first + r * kWarps >= end) break;
-      float z[n], y[n], u[n];
+      float z[n], a[n], u[n];
 #pragma unroll
       for (int k = 0; k < n; ++k) {
         z[k] = float(stored[r].at[k]);
-        y[k] = z[k] * scale[k] + shift[k];
-        u[k] = (kPerPair ? pair_grads[r] : float(grads[r].at[k])) * (y[k] > 0 ? 1.0f : kSlope);
+        const float slope = leaky_slope(z[k], scale[k], shift[k]);
+        a[k] = fmaf(z[k], scale[k], shift[k]) * slope;
+        u[k] = (kPerPair ? pair_grads[r] : float(grads[r].at[k])) * slope;
       }
-      visit((first + r * kWarps) * args.channels + h, z, y, u);
+      visit((first + r * kWarps) * args.channels + h, z, a, u);
     }
   }
 }
@@ -56,27 +56,27 @@ template <class T, bool kPerPair>
 __global__ __launch_bounds__(kThreads) void norm_sums_kernel(NormArgs args, float* sums, void* active) {
   constexpr int n = Pack<T>::kSize;
   const int h = first_channel<T>();
-  float own[3][n] = {};
+  float own[2][n] = {};
   if (h < args.channels) {
-    for_each_row<T, kPerPair>(args, [&](int64_t offset, const float* z, const float* y, const float* u) {
-      Pack<T> a;
+    for_each_row<T, kPerPair>(args, [&](int64_t offset, const float* z, const float* a, const float* u) {
+      Pack<T> rounded;
 #pragma unroll
       for (int k = 0; k < n; ++k) {
-        own[0][k] += u[k], own[1][k] += u[k] * z[k], own[2][k] += u[k] * u[k];
-        a.at[k] = T(y[k] > 0 ? y[k] : y[k] * kSlope);
+        own[0][k] += u[k], own[1][k] += u[k] * z[k];
+        rounded.at[k] = T(a[k]);
       }
-      if (active) a.store(active, offset);
+      if (active) rounded.store(active, offset);
     });
   }
 
-  __shared__ float by_warp[kWarps][3 * n][kLanes];
+  __shared__ float by_warp[kWarps][2 * n][kLanes];
 #pragma unroll
-  for (int e = 0; e < 3 * n; ++e) by_warp[threadIdx.y][e][threadIdx.x] = own[e / n][e % n];
+  for (int e = 0; e < 2 * n; ++e) by_warp[threadIdx.y][e][threadIdx.x] = own[e / n][e % n];
   __syncthreads();
-  for (int e = threadIdx.y; e < 3 * n && h < args.channels; e += kWarps) {
+  for (int e = threadIdx.y; e < 2 * n && h < args.channels; e += kWarps) {
     float total = 0;
     for (int warp = 0; warp < kWarps; ++warp) total += by_warp[warp][e][threadIdx.x];
-    sums[(int64_t(blockIdx.x) * 3 + e / n) * args.channels + h + e % n] = total;
+    sums[(int64_t(blockIdx.x) * 2 + e / n) * args.channels + h + e % n] = total;
   }
 }
 

@@ -14,6 +14,7 @@ namespace {
 using Address = uintptr_t;
 using Place = std::tuple<int, Address>;  // device, stream
 using Norm = std::tuple<int, bool, Address, Address, Address, int64_t, int>;
+using Hidden = std::tuple<int, Address, Address, Address, int, int, int>;
 using Pairs = std::tuple<int, Address, Address, int, int, int>;
 using Grads = std::tuple<Address, Address, int>;
 using Edges = std::tuple<Address, Address, int, int>;
@@ -34,6 +35,11 @@ cudaStream_t enter(const Place& place) {
 NormArgs unpack(const Norm& fields) {
   const auto [type, per_pair, grad, z, affine, pairs, channels] = fields;
   return {Type(type), per_pair, any(grad), any(z), floats(affine), pairs, channels};
+}
+
+HiddenArgs unpack(const Hidden& fields) {
+  const auto [type, dz2, z1, affine, pairs, channels1, channels2] = fields;
+  return {Type(type), any(dz2), any(z1), floats(affine), pairs, channels1, channels2};
 }
 
 PairArgs unpack(const Pairs& fields) {
@@ -60,6 +66,7 @@ PYBIND11_MODULE(_C, m) {
   m.attr("INPUT_TILE") = kInputTile;
   m.attr("WEIGHT_TILE") = kWeightTile;
   m.attr("CHANNEL_TILE") = kChannelTile;
+  m.attr("HIDDEN_TILE") = kHiddenTile;
 
   m.def("check_device", [](int device) { check(cudaSetDevice(device)); });
   m.def("norm_sums", [](Place place, Norm args, Address sums, Address active) {
@@ -68,6 +75,13 @@ PYBIND11_MODULE(_C, m) {
   m.def("norm_grad", [](Place place, Norm args, Address terms, Address out) {
     check(norm_grad(unpack(args), floats(terms), any(out), enter(place)));
   });
+  m.def("hopper_hidden_sums", [](Place place, Hidden args, Address sums, int splits) {
+    check(hopper_hidden_sums(unpack(args), floats(sums), splits, enter(place)));
+  });
+  m.def("hopper_hidden_grad",
+        [](Place place, Hidden args, Address weight, Address terms, Address out, int splits) {
+          check(hopper_hidden_grad(unpack(args), any(weight), floats(terms), any(out), splits, enter(place)));
+        });
   m.def("fill_gaps", [](Place place, Pairs args, Address gaps) {
     check(fill_gaps(unpack(args), any(gaps), enter(place)));
   });

@@ -32,6 +32,11 @@ __device__ inline int split_at(int total, int part, int parts) { return int(int6
 
 __device__ inline float sign_of_gap(float s, float t) { return float(s > t) - float(s < t); }
 
+// LeakyReLU's slope at BatchNorm's output. Every kernel takes it from here, so all agree on its sign.
+__device__ inline float leaky_slope(float z, float scale, float shift) {
+  return fmaf(z, scale, shift) > 0 ? 1.0f : 0.01f;
+}
+
 // Calls `f` with a value of the element type.
 template <class F>
 cudaError_t with_half_type(Type type, F f) {

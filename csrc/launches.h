@@ -11,7 +11,7 @@
 namespace abg {
 
 // Raise it with every change to this file, and abg_fast/edges/extension.py with it.
-constexpr int kInterfaceVersion = 1;
+constexpr int kInterfaceVersion = 2;
 
 enum class Type { kFloat32, kFloat16, kBFloat16 };
 
@@ -19,7 +19,8 @@ constexpr int kSumRows = 256;      // rows behind one partial sum of norm_sums a
 constexpr int kTargetTile = 64;    // target rows behind one partial sum of ds
 constexpr int kInputTile = 128;    // features a block owns in ds and dt
 constexpr int kWeightTile = 256;   // features a block owns in dW
-constexpr int kChannelTile = 128;  // channels a block owns in dW
+constexpr int kChannelTile = 128;  // channels a block owns in dW and in hidden_sums
+constexpr int kHiddenTile = 256;   // channels a block owns in hidden_grad
 
 // The backward pass of BatchNorm and LeakyReLU, where u = grad * leaky_relu'(z * scale + shift).
 struct NormArgs {
@@ -31,10 +32,25 @@ struct NormArgs {
   int64_t pairs;
   int channels;
 };
-// sums: [ceil(pairs / kSumRows), 3, channels] of u, u z and u u. active: T [pairs, channels] or null.
+// sums: [ceil(pairs / kSumRows), 2, channels] of u and u z. active: T [pairs, channels] or null.
 cudaError_t norm_sums(NormArgs args, float* sums, void* active, cudaStream_t stream);
 // out = terms[0] u + terms[1] z + terms[2]. It may be grad itself.
 cudaError_t norm_grad(NormArgs args, const float* terms, void* out, cudaStream_t stream);
+
+// The second layer's backward pass, fused for sm_90 and half types.
+struct HiddenArgs {
+  Type type;
+  const void* dz2;      // T [pairs, channels2]
+  const void* z1;       // T [pairs, channels1]
+  const float* affine;  // [2, channels1]
+  int pairs, channels1, channels2;
+};
+// sums: [splits, 2, channels1, channels2], the products of dz2 with the slope and with slope z1.
+cudaError_t hopper_hidden_sums(HiddenArgs args, float* sums, int splits, cudaStream_t stream);
+// norm_grad of dz2 W2. weight: T [channels1, channels2], where row 8 a + 2 b + c of every 32 holds
+// channel 8 b + 2 a + c. out: T [pairs, channels1].
+cudaError_t hopper_hidden_grad(HiddenArgs args, const void* weight, const float* terms, void* out, int splits,
+                               cudaStream_t stream);
 
 // Every source row against every target row.
 struct PairArgs {

@@ -21,7 +21,7 @@ _HOST_BUDGET = 4 << 30  # keeps everything at the paper's shape, and is safe in 
 _CPU_SLAB = 2048  # pairs at least: wide products need that many to reach their rate
 _CPU_SCRATCH = 48 << 20  # narrow layers take more, up to this; what is alive at once then stays in cache
 _GPU_SLAB = 96 * 1024  # pairs: fills the chip with under 256 MiB of scratch at the paper's widths
-_FUSED_SPAN = 1024 * 1024  # pairs: the fused kernels' partial sums stay small
+_FUSED_SLAB = 1024 * 1024  # pairs: the fused kernels' partial sums stay small
 
 
 class Shape(NamedTuple):
@@ -36,12 +36,16 @@ class Plan(NamedTuple):
     """Counts of source rows. What is kept is always the first rows, in whole slabs."""
 
     slab: int  # rows handled at a time
-    span: int  # the same in passes that need no scratch because everything is kept
     z1: int  # rows of Z1 kept
     z2: int  # rows of Z2 kept
-    grad: int  # rows of the gradient of A1 kept within the backward pass
+    grad: int  # rows of the hidden gradient kept within the backward pass
     columns: int  # target rows handled at a time: all of them, unless one pass is all there is
     bytes: int  # what all of that takes
+
+
+def is_fused(backend: str) -> bool:
+    """Whether the backward pass keeps dZ2, rather than a gradient as wide as Z1."""
+    return backend == "cuda"
 
 
 def padded(width: int, backend: str) -> int:
@@ -71,14 +75,14 @@ def row_scratch(shape: Shape, operand: torch.dtype, backend: str) -> int:
     _, targets, d, h1, h2 = (*shape[:2], *(padded(width, backend) for width in shape[2:]))
     if backend == "torch":
         return targets * sum_type(operand).itemsize * (5 * h1 + 4 * h2 + 3 * d)
-    gaps = d // 16 if backend == "cuda" else d + d // 16
-    return targets * operand.itemsize * (3 * h1 + 2 * h2 + gaps)
+    unfused = 0 if is_fused(backend) else h1 + d  # the activations, and |s - t| or its gradient
+    return targets * operand.itemsize * (2 * h1 + 2 * h2 + d // 16 + unfused)
 
 
 def make_plan(
     shape: Shape, operand: torch.dtype, backend: str, device_type: str, budget: int, backward: bool
 ) -> Plan:
-    """Spend `budget` bytes on one slab's scratch, then on Z2, Z1 and the gradient of A1.
+    """Spend `budget` bytes on one slab's scratch, then on Z2, Z1 and the hidden gradient.
 
     That order saves the most recomputation per byte. Without `backward`, when only running
     statistics are used, nothing is read twice and nothing is kept, and the target can be divided too.
@@ -86,7 +90,7 @@ def make_plan(
     n, m = shape[:2]
     scratch = row_scratch(shape, operand, backend)
     if scratch > budget >= scratch // m and not backward:
-        return Plan(1, 1, 0, 0, 0, columns=budget // (scratch // m), bytes=budget)
+        return Plan(1, 0, 0, 0, columns=budget // (scratch // m), bytes=budget)
     if scratch > budget:
         raise InputError(
             f"a memory budget of {format_bytes(budget)} is too small: one source row against "
@@ -96,20 +100,22 @@ def make_plan(
     most = max(1, min(best, budget // 2 // scratch))
     slab = _even_share(n, most)
     if not backward:
-        return Plan(slab, slab, 0, 0, 0, columns=m, bytes=slab * scratch)
+        return Plan(slab, 0, 0, 0, columns=m, bytes=slab * scratch)
+    h1, h2 = padded(shape.channels1, backend), padded(shape.channels2, backend)
     used, kept, full = slab * scratch, [], False
-    for channels in (shape.channels2, shape.channels1, shape.channels1):
-        row = m * padded(channels, backend) * operand.itemsize
+    for channels in (h2, h1, h2 if is_fused(backend) else h1):
+        row = m * channels * operand.itemsize
         rows = 0 if full else n if used + n * row <= budget else (budget - used) // row // slab * slab
         used, full = used + rows * row, rows < n
         kept.append(rows)
-    span = slab
-    if backend == "cuda" and kept[2] == n:
-        partial_sums = m * (shape.features // 16 + shape.channels1 // 8 + 1)
-        span = _even_share(
-            n, max(slab, min(_FUSED_SPAN // m, (budget - used + slab * scratch) // partial_sums))
-        )
-    return Plan(slab, span, z1=kept[1], z2=kept[0], grad=kept[2], columns=m, bytes=used)
+    if not is_fused(backend) or full:
+        return Plan(slab, z1=kept[1], z2=kept[0], grad=kept[2], columns=m, bytes=used)
+    # The only scratch left is dZ1 and partial sums, so slabs can grow. Half the rows at a time keep
+    # dZ1 from adding more than a quarter to what is kept.
+    used -= slab * scratch
+    scratch = m * operand.itemsize * (h1 + padded(shape.features, backend) // 16)
+    slab = _even_share(n, max(slab, min(_FUSED_SLAB // m, -(-n // 2), (budget - used) // scratch)))
+    return Plan(slab, n, n, n, columns=m, bytes=used + slab * scratch)
 
 
 def _even_share(total: int, most: int) -> int:

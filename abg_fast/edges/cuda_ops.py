@@ -16,10 +16,11 @@ from ..kernels.project import project
 from ..kernels.score import score
 from . import extension
 from .extension import TYPES, call
-from .torch_ops import TorchOps
+from .torch_ops import Hidden, TorchOps
 
 _MOST_SPLITS = 16
 _ROWS_PER_SPLIT = 8  # at least, to repay loading a tile's target rows
+_PAIRS_PER_ROW = 640  # `_splits` counts work in source rows, as at the paper's shape
 
 
 def _floats(like: Tensor, *shape: int) -> Tensor:
@@ -28,6 +29,16 @@ def _floats(like: Tensor, *shape: int) -> Tensor:
 
 def _norm(grad: Tensor, z: Tensor, affine: Tensor) -> tuple[Any, ...]:
     return TYPES[z.dtype], grad.ndim == 1, grad, z, affine, *z.shape
+
+
+def _norm_sums(grad: Tensor, z: Tensor, affine: Tensor, active: Tensor | None = None) -> Tensor:
+    sums = _floats(z, cdiv(len(z), extension.library().SUM_ROWS), 2, z.shape[1])
+    call("norm_sums", z, _norm(grad, z, affine), sums, active)
+    return sums.sum(0)
+
+
+def _hidden(dz2: Tensor, layer: Hidden) -> tuple[Any, ...]:
+    return TYPES[dz2.dtype], dz2, layer.z1, layer.affine, *layer.z1.shape, dz2.shape[1]
 
 
 def _pairs(dz: Tensor, source: Tensor, target: Tensor) -> tuple[Any, ...]:
@@ -65,16 +76,27 @@ class CudaOps(TorchOps):
     row_normalizers = staticmethod(normalize.row_normalizers)
     edges = staticmethod(normalize.edges)
 
-    def norm_sums(self, grad: Tensor, z: Tensor, affine: Tensor, active: Tensor | None = None) -> Tensor:
-        sums = _floats(z, cdiv(len(z), extension.library().SUM_ROWS), 3, z.shape[1])
-        call("norm_sums", z, _norm(grad, z, affine), sums, active)
-        return sums.sum(0)
+    def score_sums(self, grad: Tensor, z2: Tensor, affine: Tensor) -> Tensor:
+        return _norm_sums(grad, z2, affine)
 
-    def norm_grad(self, grad: Tensor, z: Tensor, affine: Tensor, terms: Tensor, out: Tensor) -> None:
-        call("norm_grad", z, _norm(grad, z, affine), terms, out)
+    def score_grad(self, grad: Tensor, z2: Tensor, affine: Tensor, terms: Tensor, out: Tensor) -> None:
+        call("norm_grad", z2, _norm(grad, z2, affine), terms, out)
 
-    def product(self, a: Tensor, b: Tensor, out: Tensor) -> None:
-        torch.mm(a, b, out=out)
+    def carry(self, dz2: Tensor, layer: Hidden, carried: Tensor) -> None:
+        """The gradient of the activations. Applying the slope again costs less than writing v."""
+        torch.mm(dz2, layer.weight, out=carried)
+
+    def hidden_sums(
+        self, dz2: Tensor, layer: Hidden, carried: Tensor, weight_grad: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        self.carry(dz2, layer, carried)
+        active = torch.empty_like(carried) if weight_grad else None
+        sums = _norm_sums(carried, layer.z1, layer.affine, active)
+        return sums, None if active is None else self.outer_sum(dz2, active)
+
+    def hidden_grad(self, carried: Tensor, layer: Hidden, terms: Tensor) -> Tensor:
+        call("norm_grad", carried, _norm(carried, layer.z1, layer.affine), terms, carried)
+        return carried
 
     def weight_grad(self, dz: Tensor, source: Tensor, target: Tensor) -> Tensor:
         gaps = dz.new_empty(len(dz), source.shape[1])
@@ -105,7 +127,37 @@ class CudaOps(TorchOps):
 
 
 class HopperOps(CudaOps):
-    """For sm_90 and half types: neither |s - t| nor its gradient is ever written to memory."""
+    """For sm_90 and half types: |s - t|, the activations and their gradients never reach memory.
+
+    What it carries is dZ2, which the schedule has already written there.
+    """
+
+    def carry(self, dz2: Tensor, layer: Hidden, carried: Tensor) -> None:
+        assert carried is dz2
+
+    def hidden_sums(
+        self, dz2: Tensor, layer: Hidden, carried: Tensor, weight_grad: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        (h2, h1), tile = layer.weight.shape, extension.library().CHANNEL_TILE
+        blocks, processors = cdiv(h1, tile) * cdiv(h2, tile), tiles.machine_of(dz2.device).processors
+        splits = _splits(blocks, cdiv(len(dz2), _PAIRS_PER_ROW), processors)
+        parts = _floats(dz2, splits, 2, h1, h2)
+        call("hopper_hidden_sums", dz2, _hidden(dz2, layer), parts, splits)
+        # dZ2's products with the slope and with slope·z1. An activation is slope·(scale·z1 + shift).
+        products, (scale, shift) = parts.sum(0), layer.affine[..., None]
+        dw2 = (products[0] * shift).addcmul_(products[1], scale).T if weight_grad else None
+        return (products * layer.weight.T).sum(2), dw2
+
+    def hidden_grad(self, carried: Tensor, layer: Hidden, terms: Tensor) -> Tensor:
+        (h2, h1), dz1 = layer.weight.shape, torch.empty_like(layer.z1)
+        blocks, processors = (
+            cdiv(h1, extension.library().HIDDEN_TILE),
+            tiles.machine_of(dz1.device).processors,
+        )
+        weight = layer.weight.T.view(-1, 4, 4, 2, h2).transpose(1, 2).contiguous()  # see csrc/launches.h
+        splits = max(1, processors // blocks)
+        call("hopper_hidden_grad", dz1, _hidden(carried, layer), weight, terms, dz1, splits)
+        return dz1
 
     def weight_grad(self, dz: Tensor, source: Tensor, target: Tensor) -> Tensor:
         library, d, h = extension.library(), source.shape[1], dz.shape[1]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-INTERFACE_VERSION = 1
+INTERFACE_VERSION = 2
 TYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
 _REINSTALL = (
     "install the CUDA toolkit (12 or later), "

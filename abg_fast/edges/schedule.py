@@ -15,10 +15,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .backends import slab_ops
-from .budget import Plan, padded
+from .budget import Plan, is_fused, padded
 from .precision import HALF_TYPES, OPERAND_BITS, Gain
 from .stage import Stage, Statistics
-from .torch_ops import SLOPE
+from .torch_ops import SLOPE, Hidden
 
 _SAMPLE = 8  # rows a side whose pairs estimate each centre, to about a third of a deviation
 
@@ -89,7 +89,8 @@ class _Passes:
     def settle_second(self, statistics: Statistics, batch: bool) -> None:
         self.second.settle(statistics, self.settings.pairs if batch else None, feeds_product=False)
 
-    def slabs(self, step: int) -> Iterator[slice]:
+    def slabs(self) -> Iterator[slice]:
+        step = self.plan.slab
         return (slice(first, min(first + step, self.n)) for first in range(0, self.n, step))
 
     def pairs(self, rows: slice) -> slice:
@@ -150,7 +151,7 @@ def forward(
     # F1: Z1 and its moments.
     if running1 is None:
         moments = None
-        for rows in run.slabs(plan.span):
+        for rows in run.slabs():
             moments = _add(moments, run.project(rows, run.place(kept1, rows), measure=True))
         assert moments is not None
         run.settle_first(first.measured(moments, *counts), batch=True)
@@ -163,7 +164,7 @@ def forward(
         sample = sample if batch1 else sample + (sample_centre - first.centre)
         second.aim(F.leaky_relu(first.affine[1].addcmul(sample, first.affine[0]), SLOPE))
         moments = None
-        for rows in run.slabs(plan.span):
+        for rows in run.slabs():
             moments = _add(
                 moments, run.hidden(run.z1(kept1, rows, batch1), run.place(kept2, rows), measure=True)
             )
@@ -174,7 +175,7 @@ def forward(
 
     # F3: logits. Under running statistics this is the only pass.
     logits = x.source.new_empty(run.n, run.m)
-    for rows in run.slabs(plan.span):
+    for rows in run.slabs():
         out = logits[rows].view(-1)
         if run.holds(kept2, rows):
             z2 = kept2[run.pairs(rows)]
@@ -207,33 +208,34 @@ def backward(
 
     # B1: the sums of BN2's backward.
     sums = None
-    for rows in run.slabs(plan.span):
-        sums = _add(sums, ops.norm_sums(g[run.pairs(rows)], run.z2(saved, rows), second.affine))
+    for rows in run.slabs():
+        sums = _add(sums, ops.score_sums(g[run.pairs(rows)], run.z2(saved, rows), second.affine))
     assert sums is not None
-    (u0, u1), terms2, dz2_gain = second.backward(sums, gain, settings.group, x.w)
+    (u0, u1), terms2, dz2_gain = second.backward(sums, gain, lambda: 1.0, settings.group, x.w)
     grads.update(beta2=x.w * u0, gamma2=x.w * u1, w=(x.beta2 * u0).addcmul(x.gamma2, u1))
 
-    def through_second(rows: slice, z1: Tensor, out: Tensor) -> Tensor:
-        """Fill `out` with dA1, and return dZ2."""
-        dz2 = run.empty(rows.stop - rows.start, x.gamma2)
-        ops.norm_grad(g[run.pairs(rows)], run.z2(saved, rows, z1), second.affine, terms2, dz2)
-        ops.product(dz2, second.weight, out)
-        return dz2
+    fused, reaches_first = is_fused(settings.backend), bool(wants & {"source", "target", "w1"})
+    kept = run.empty(plan.grad if reaches_first else 0, x.gamma2 if fused else x.gamma1)
+
+    def slab(rows: slice) -> tuple[Hidden, Tensor]:
+        """The second layer at these rows, and the place of what B2 carries over to B3."""
+        return Hidden(run.z1(saved.z1, rows), first.affine, second.weight), run.place(kept, rows)
+
+    def dz2(rows: slice, layer: Hidden, carried: Tensor) -> Tensor:
+        out = carried if fused else run.empty(rows.stop - rows.start, x.gamma2)
+        ops.score_grad(g[run.pairs(rows)], run.z2(saved, rows, layer.z1), second.affine, terms2, out)
+        return out
 
     # B2: dW2 and the sums of BN1's backward.
-    reaches_first = bool(wants & {"source", "target", "w1"})
-    kept = run.empty(plan.grad if reaches_first else 0, x.gamma1)
     sums = dw2 = None
-    for rows in run.slabs(plan.slab):
-        z1, da1 = run.z1(saved.z1, rows), run.place(kept, rows)
-        dz2 = through_second(rows, z1, da1)
-        a1 = torch.empty_like(z1) if "w2" in wants else None
-        sums = _add(sums, ops.norm_sums(da1, z1, first.affine, a1))
-        if a1 is not None:
-            dw2 = _add(dw2, ops.outer_sum(dz2, a1))
-        del z1, da1, dz2, a1  # or two slabs would be alive at once
+    for rows in run.slabs():
+        layer, carried = slab(rows)
+        sums_part, dw2_part = ops.hidden_sums(dz2(rows, layer, carried), layer, carried, "w2" in wants)
+        sums, dw2 = _add(sums, sums_part), _add(dw2, dw2_part) if "w2" in wants else None
+        del layer, carried  # or two slabs would be alive at once
     assert sums is not None
-    (v0, v1), terms1, dz1_gain = first.backward(sums, dz2_gain.times(second.weight_gain), settings.group)
+    v_gain = dz2_gain.times(second.weight_gain)
+    (v0, v1), terms1, dz1_gain = first.backward(sums, v_gain, second.input_grad_bounds, settings.group)
     grads.update(beta1=v0, gamma1=v1)
     if dw2 is not None:
         grads["w2"] = dz2_gain.times(second.input_gain).undo(dw2)
@@ -241,17 +243,17 @@ def backward(
     # B3: dW1, ds and dt.
     # ds is allocated whole: pieces left between the slabs' scratch would fragment a CPU's heap.
     ds, dt, dw1 = torch.empty_like(x.source), None, None
-    for rows in run.slabs(plan.span) if reaches_first else ():
-        z1, dz1 = run.z1(saved.z1, rows), run.place(kept, rows)
+    for rows in run.slabs() if reaches_first else ():
+        layer, carried = slab(rows)
         if not run.holds(kept, rows):
-            through_second(rows, z1, dz1)
-        ops.norm_grad(dz1, z1, first.affine, terms1, dz1)
+            ops.carry(dz2(rows, layer, carried), layer, carried)
+        dz1 = ops.hidden_grad(carried, layer, terms1)
         if "w1" in wants:
             dw1 = _add(dw1, ops.weight_grad(dz1, run.source[rows], run.target))
         if wants & {"source", "target"}:
             ds[rows], dt_part = ops.input_grad(dz1, first.weight, x.source[rows], x.target)
             dt = _add(dt, dt_part)
-        del z1, dz1
+        del layer, carried, dz1
     if dw1 is not None:
         grads["w1"] = dz1_gain.times(first.input_gain).undo(dw1)
     if dt is not None:

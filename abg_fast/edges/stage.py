@@ -5,6 +5,7 @@ its variance can come from raw moments; the gain keeps float16 in range. Slab op
 both are folded here into weights and per-channel coefficients.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -81,13 +82,22 @@ class Stage:
             unit = unit.clamp_max(self.pairs**0.5)  # Σẑ² ≤ P
         return self.beta.abs().addcmul(unit, self.gamma.abs())
 
+    def input_grad_bounds(self) -> Tensor:
+        """What each channel of dZ·weight stays under in float16, as stored."""
+        return 2.0**OPERAND_BITS * self.weight.abs().sum(0, dtype=torch.float32)
+
     def backward(
-        self, sums: Tensor, gain: Gain, group: str, weight: Tensor | None = None
+        self,
+        sums: Tensor,
+        gain: Gain,
+        bounds: Callable[[], Tensor | float],
+        group: str,
+        weight: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, Gain]:
-        """Turn a pass's Σu, Σuz and Σu², where u carries `gain`, into BatchNorm's backward.
+        """Turn a pass's Σu and Σuz into BatchNorm's backward. u carries `gain` and is within `bounds()`.
 
         dZ = (γ·weight/σ)(u - Σu/P - ẑ·Σuẑ/P). Returns this process's true Σu and Σuẑ, the terms of
-        dZ in u, z and 1 for `norm_grad`, and the gain that dZ will carry.
+        dZ in u, z and 1, and the gain that dZ will carry.
         """
         offset = self.statistics.offset
         own = gain.undo(torch.stack([sums[0], sums[1].addcmul(offset, sums[0], value=-1) * self.to_unit]))
@@ -98,7 +108,7 @@ class Stage:
         terms = torch.stack([a, b, (-a * means[0]).addcmul(b, offset, value=-1)])
         extra = Gain.fit(
             self.operand,
-            lambda: a.abs() * (sums[2].sqrt() + means[0].abs() + (pairs or 0) ** 0.5 * means[1].abs()),
+            lambda: a.abs() * (bounds() + means[0].abs() + (pairs or 0) ** 0.5 * means[1].abs()),
             OPERAND_BITS,
         )
         return own, extra.apply(terms), gain.times(extra)

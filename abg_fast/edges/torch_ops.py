@@ -4,6 +4,8 @@ P is the slab's pairs, its source rows times all M target rows. `affine` is (2, 
 scale and a shift. Slabs have the operands' type; sums and `affine` are float32 or wider.
 """
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,6 +13,14 @@ from torch import Tensor
 from .precision import HALF_TYPES, sum_type
 
 SLOPE = 0.01
+
+
+class Hidden(NamedTuple):
+    """The second layer of one slab: Z2 = leaky_relu(affine(z1)) weightᵀ."""
+
+    z1: Tensor  # (P, H1)
+    affine: Tensor
+    weight: Tensor  # (H2, H1)
 
 
 def _suits_onednn(x: Tensor) -> bool:
@@ -29,12 +39,12 @@ def _wide(x: Tensor) -> Tensor:
     return x.to(sum_type(x.dtype))
 
 
-def _column_sums(u: Tensor, z: Tensor) -> list[Tensor]:
-    """Σu and Σuz over rows. BatchNorm's backward gives both in one pass with no temporary."""
+def _column_sums(u: Tensor, z: Tensor) -> Tensor:
+    """Σu and Σuz over rows, (2, H). BatchNorm's backward gives both in one pass with no temporary."""
     zero, one = z.new_zeros(z.shape[1]), z.new_ones(z.shape[1])
     backward = torch.ops.aten.native_batch_norm_backward
     _, products, sums = backward(u, z, one, None, None, zero, one, True, 0.0, [False, True, True])
-    return [sums, products]
+    return torch.stack([sums, products])
 
 
 def _gaps(source: Tensor, target: Tensor) -> Tensor:
@@ -45,15 +55,23 @@ def _normalized(z: Tensor, affine: Tensor) -> Tensor:
     return torch.addcmul(affine[1], z, affine[0])
 
 
-def _through_leaky_relu(grad: Tensor, y: Tensor) -> Tensor:
-    """grad · leaky_relu'(y), written over y."""
-    grad = grad[:, None].expand_as(y) if grad.ndim == 1 else _wide(grad)
-    return torch.ops.aten.leaky_relu_backward.grad_input(grad, y, SLOPE, False, grad_input=y)
+def _active(z: Tensor, affine: Tensor) -> Tensor:
+    return F.leaky_relu_(_normalized(z, affine), SLOPE)
+
+
+def _through_leaky_relu(grad: Tensor, y: Tensor, out: Tensor) -> Tensor:
+    """out = grad · leaky_relu'(y). Only the sign of y is read."""
+    return torch.ops.aten.leaky_relu_backward.grad_input(grad.expand_as(y), y, SLOPE, False, grad_input=out)
+
+
+def _apply_terms(u: Tensor, z: Tensor, terms: Tensor, out: Tensor) -> Tensor:
+    """out = terms[0]·u + terms[1]·z + terms[2], written over the float32 or wider u on the way."""
+    return torch.addcmul(torch.addcmul(terms[2], u, terms[0], out=u), z, terms[1], out=out)
 
 
 def _store(z: Tensor, out: Tensor, measure: bool) -> Tensor | None:
     out.copy_(z)
-    return torch.stack(_column_sums(wide := _wide(z), wide)) if measure else None
+    return _column_sums(wide := _wide(z), wide) if measure else None
 
 
 class TorchOps:
@@ -67,11 +85,11 @@ class TorchOps:
         self, z1: Tensor, affine: Tensor, weight: Tensor, centre: Tensor, out: Tensor, measure: bool
     ) -> Tensor | None:
         """out = leaky_relu(affine(z1)) weightᵀ - centre, all in the operands' type."""
-        return _store(_linear(F.leaky_relu_(_normalized(z1, affine), SLOPE), weight, -centre), out, measure)
+        return _store(_linear(_active(z1, affine), weight, -centre), out, measure)
 
     def score(self, z2: Tensor, affine: Tensor, weight: Tensor, out: Tensor) -> None:
         """out (P) = leaky_relu(affine(z2)) weight."""
-        torch.mv(F.leaky_relu_(_normalized(z2, affine), SLOPE), weight, out=out)
+        torch.mv(_active(z2, affine), weight, out=out)
 
     def hidden_score(
         self,
@@ -88,29 +106,36 @@ class TorchOps:
         self.hidden(z1, affine, weight, centre, z2, False)
         self.score(z2, score_affine, score_weight, out)
 
-    def norm_sums(self, grad: Tensor, z: Tensor, affine: Tensor, active: Tensor | None = None) -> Tensor:
-        """Σu, Σuz and Σu², (3, H), where u = grad · leaky_relu'(affine(z)).
+    def score_sums(self, grad: Tensor, z2: Tensor, affine: Tensor) -> Tensor:
+        """Σu and Σu·z2, (2, H), where u = grad (P) · leaky_relu'(affine(z2))."""
+        y = _normalized(z2, affine)
+        return _column_sums(_through_leaky_relu(grad[:, None], y, y), _wide(z2))
 
-        `grad` is (P, H), or (P) for all channels alike. `active` receives leaky_relu(affine(z)).
-        Only float16's scaling reads Σu², so other types may leave it zero.
+    def score_grad(self, grad: Tensor, z2: Tensor, affine: Tensor, terms: Tensor, out: Tensor) -> None:
+        """out = dZ2 = terms[0]·u + terms[1]·z2 + terms[2], with u as in `score_sums`."""
+        y = _normalized(z2, affine)
+        _apply_terms(_through_leaky_relu(grad[:, None], y, y), z2, terms, out)
+
+    def carry(self, dz2: Tensor, layer: Hidden, carried: Tensor) -> None:
+        """Fill `carried` with what `hidden_grad` needs of v = (dz2 weight) · leaky_relu'(affine(z1)).
+
+        Each backend chooses what that is: here, v itself.
         """
-        y = _normalized(z, affine)
-        if active is not None and active.dtype == y.dtype:
-            torch.ops.aten.leaky_relu.out(y, SLOPE, out=active)
-        elif active is not None:
-            active.copy_(F.leaky_relu(y, SLOPE))
-        u = _through_leaky_relu(grad, y)
-        squares = u.square().sum(0) if z.dtype == torch.float16 else u.new_zeros(u.shape[1])
-        return torch.stack([*_column_sums(u, _wide(z)), squares])
+        signs = _normalized(layer.z1, layer.affine).to(dz2.dtype)
+        _through_leaky_relu(_linear(dz2, layer.weight.T), signs, carried)
 
-    def norm_grad(self, grad: Tensor, z: Tensor, affine: Tensor, terms: Tensor, out: Tensor) -> None:
-        """out = terms[0]·u + terms[1]·z + terms[2], with u as in `norm_sums`. `out` may be `grad`."""
-        u = _through_leaky_relu(grad, _normalized(z, affine))
-        torch.addcmul(torch.addcmul(terms[2], u, terms[0], out=u), z, terms[1], out=out)
+    def hidden_sums(
+        self, dz2: Tensor, layer: Hidden, carried: Tensor, weight_grad: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """Do `carry`, and return Σv and Σv·z1, (2, H1). With `weight_grad`, return dW2 too."""
+        active = _active(layer.z1, layer.affine).to(dz2.dtype)
+        _through_leaky_relu(_linear(dz2, layer.weight.T), active, carried)
+        sums = _column_sums(_wide(carried), _wide(layer.z1))
+        return sums, self.outer_sum(dz2, active) if weight_grad else None
 
-    def product(self, a: Tensor, b: Tensor, out: Tensor) -> None:
-        """out = a b."""
-        out.copy_(_linear(a, b.T))
+    def hidden_grad(self, carried: Tensor, layer: Hidden, terms: Tensor) -> Tensor:
+        """dZ1 = terms[0]·v + terms[1]·z1 + terms[2]. It may be written over `carried`."""
+        return _apply_terms(_wide(carried), layer.z1, terms, carried)
 
     def outer_sum(self, a: Tensor, b: Tensor) -> Tensor:
         """aᵀ b, in float32 or wider."""

@@ -77,7 +77,7 @@ def check_memory(model: ABG, batch: Batch, batch_size: int, bfloat16: bool) -> l
         raise InputError(f"a batch of {batch_size} videos cannot run: {cause}. {advice}")
     return [
         f"{level} graph: {format_bytes(plan.bytes)}; keeps {plan.z1 / n:.0%} of the first hidden layer, "
-        f"{plan.z2 / n:.0%} of the second and {plan.grad / n:.0%} of the first's gradient; "
+        f"{plan.z2 / n:.0%} of the second and {plan.grad / n:.0%} of the hidden gradient; "
         f"recomputes {'nothing' if plan.grad == n else 'the rest'}."
         for level, n, plan in _estimate(model, batch, bfloat16)[1]
     ]

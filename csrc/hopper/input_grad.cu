@@ -47,24 +47,7 @@ __global__ __launch_bounds__(kHopperThreads,
       for (int e = 0; e < 8; ++e)
         source[e / 2][e % 2] = s[int64_t(min(i0 + e / 2, N - 1)) * D + min(d + e % 2 * 8, D - 1)];
 
-      // Multiply over all channels, releasing each stage once the next is under way.
-      int held = 0;
-      ptx::pin(c);
-      for (int h = 0; h < H; h += kBoxWidth, ring.advance()) {
-        ring.wait_full();
-        ptx::mma_fence();
-#pragma unroll
-        for (int k = 0; k < 4; ++k)
-          ptx::mma_shared<T>(c, operand(ring.tile() + threadIdx.x / 128 * kBoxBytes + k * 32),
-                             operand(ring.tile() + kWeightBytes + k * 32), h | k);
-        ptx::mma_commit();
-        ptx::mma_wait<1>();
-        if (h) ring.release(held);
-        held = ring.stage;
-      }
-      ptx::mma_wait<0>();
-      ptx::pin(c);
-      ring.release(held);
+      multiply_from_ring<T>(c, ring, H);
 
       // Apply the signs and sum. Rows past N or M met zeros in dZ.
 #pragma unroll

@@ -39,9 +39,9 @@ struct Ring {
   }
 
   // The producer's side.
-  __device__ void claim() {
+  __device__ void claim(int bytes = kBytes) {
     ptx::barrier_wait(empty(stage), phase ^ 1);
-    ptx::barrier_arrive_expecting(full(stage), kBytes);
+    ptx::barrier_arrive_expecting(full(stage), bytes);
   }
   __device__ void load(const CUtensorMap& map, int offset, int x, int y, int z) {
     ptx::copy_box(tile() + offset, map, full(stage), x, y, z);
@@ -54,10 +54,54 @@ struct Ring {
   }
 };
 
+// The halves from (row, column) of a box. The swizzle permutes each row's 16-byte pieces.
+template <class Values>
+__device__ Values read_box(uint32_t box, int row, int column) {
+  return ptx::read_shared<Values>(box + row * 128 + ((column * 2) ^ (row % 8 * 16)));
+}
+
 // An operand in shared memory, with the 128-byte swizzle and 1024 bytes between groups of 8 rows.
 // `leading` is the distance between the boxes of a transposed operand; others ignore it.
 __device__ inline uint64_t operand(uint32_t address, uint32_t leading = 16) {
   return ((address & 0x3FFFF) >> 4) | (uint64_t(leading >> 4) << 16) | (64ull << 32) | (1ull << 62);
+}
+
+// c[m] += a[m] b, for two 64 x 64 operands in registers and two boxes side by side at `b`. The other
+// warpgroup keeps the tensor cores busy while this one waits.
+template <class T>
+__device__ __forceinline__ void multiply_from_registers(float (&c)[2][64], const uint32_t (&a)[2][4][4],
+                                                        uint32_t b) {
+  ptx::pin(c[0]), ptx::pin(c[1]);
+  ptx::mma_fence();
+#pragma unroll
+  for (int e = 0; e < 8; ++e)
+    ptx::mma_registers<T>(c[e % 2], a[e % 2][e / 2], operand(b + e / 2 * 2048, kBoxBytes));
+  ptx::mma_commit();
+  ptx::mma_wait<0>();
+  ptx::pin(c[0]), ptx::pin(c[1]);
+}
+
+// c = a b^T over `depth` columns, where each stage holds 128 rows of a, half for each warpgroup, and
+// then 256 rows of b. A stage is released once the next is under way.
+template <class T, class Stages>
+__device__ __forceinline__ void multiply_from_ring(float (&c)[128], Stages& ring, int depth) {
+  int held = 0;
+  ptx::pin(c);
+  for (int column = 0; column < depth; column += kBoxWidth, ring.advance()) {
+    ring.wait_full();
+    ptx::mma_fence();
+#pragma unroll
+    for (int k = 0; k < 4; ++k)
+      ptx::mma_shared<T>(c, operand(ring.tile() + threadIdx.x / 128 * kBoxBytes + k * 32),
+                         operand(ring.tile() + 2 * kBoxBytes + k * 32), column | k);
+    ptx::mma_commit();
+    ptx::mma_wait<1>();
+    if (column) ring.release(held);
+    held = ring.stage;
+  }
+  ptx::mma_wait<0>();
+  ptx::pin(c);
+  ring.release(held);
 }
 
 // The driver is looked up at run time, so that the extension loads on machines without one.

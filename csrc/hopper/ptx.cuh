@@ -16,6 +16,11 @@ __device__ inline uint32_t dynamic_shared_address() {
   return uint32_t(__cvta_generic_to_shared(memory));
 }
 
+template <class Values>
+__device__ inline Values read_shared(uint32_t address) {
+  return *static_cast<const Values*>(__cvta_shared_to_generic(address));
+}
+
 template <int n>
 __device__ inline void release_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(n));
@@ -65,6 +70,18 @@ __device__ inline uint32_t subtract_pairs(uint32_t a, uint32_t b) {
   using Two = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
   const Two gap = __hsub2(reinterpret_cast<const Two&>(a), reinterpret_cast<const Two&>(b));
   return reinterpret_cast<const uint32_t&>(gap);
+}
+
+// Two floats as packed halves.
+template <class T>
+__device__ inline uint32_t round_pair(float low, float high) {
+  uint32_t pair;
+  if constexpr (std::is_same_v<T, __half>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
 }
 
 __device__ inline void mma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

@@ -62,16 +62,8 @@ __global__ __launch_bounds__(kHopperThreads,
           ptx::pin(a[m][k][r]);
         }
 
-        // Multiply. The other warpgroup keeps the tensor cores busy while this one waits.
         ring.wait_full();
-        ptx::pin(c[0]), ptx::pin(c[1]);
-        ptx::mma_fence();
-#pragma unroll
-        for (int e = 0; e < 8; ++e)
-          ptx::mma_registers<T>(c[e % 2], a[e % 2][e / 2], operand(ring.tile() + e / 2 * 2048, kBoxBytes));
-        ptx::mma_commit();
-        ptx::mma_wait<0>();
-        ptx::pin(c[0]), ptx::pin(c[1]);
+        multiply_from_registers<T>(c, a, ring.tile());
         ring.release(ring.stage);
       }
     }

@@ -46,6 +46,6 @@ def test_cuda_kernels_do_not_spill(capability, tmp_path):
         ["nvcc", *flags, "all.cu"], cwd=tmp_path, capture_output=True, text=True, check=True
     ).stderr
     frames = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", log)
-    assert len(frames) == 21 + 4 * hopper and set(frames) == {("0", "0")}
+    assert len(frames) == 21 + 8 * hopper and set(frames) == {("0", "0")}
     assert max(map(int, re.findall(r"(\d+) bytes smem", log))) <= 48 * 1024
     assert "warning" not in log.lower() and "serialized" not in log  # ptxas says so when it gives up on wgmma

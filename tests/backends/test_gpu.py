@@ -77,7 +77,7 @@ def test_offsets_past_two_to_the_31(backend):
     edge, source, target, cotangent = problem(
         1500, 1500, 64, 512, backend, "float16", dropout=0.0, memory_budget=16 << 30
     )
-    assert edge.plan(1500, 1500, source.device, torch.float16, True).grad * 1500 * 1024 > 2**31
+    assert edge.plan(1500, 1500, source.device, torch.float16, True).z1 * 1500 * 1024 > 2**31
     large = run_edge(edge, source, target, cotangent)
     small = run_edge(variant(edge, memory_budget=256 << 20), source, target, cotangent)
     twin = run_edge(variant(edge, backend="torch"), source, target, cotangent)

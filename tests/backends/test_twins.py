@@ -5,6 +5,7 @@ import torch
 from support import error
 
 from abg_fast.edges.backends import slab_ops
+from abg_fast.edges.torch_ops import Hidden
 
 TWIN = slab_ops("torch")
 TYPES = [torch.float32, torch.float16, torch.bfloat16]
@@ -94,22 +95,37 @@ def test_hidden_and_score(forward, draw, n, m, d, h, dtype):
 
 @each_type
 @each_shape
-@pytest.mark.parametrize("per_pair", [True, False])
-def test_batch_norm_backward(draw, n, m, d, h, dtype, per_pair):
-    ops, z, affine, terms = slab_ops("cuda"), draw(n * m, h, dtype=dtype), draw(2, h), draw(3, h)
-    grad = draw(n * m) if per_pair else draw(n * m, h, dtype=dtype)
+def test_score_backward(draw, n, m, d, h, dtype):
+    ops, terms = slab_ops("cuda"), draw(3, h)
+    args = draw(n * m), draw(n * m, h, dtype=dtype), draw(2, h)
+    assert_close(ops.score_sums(*args), TWIN.score_sums(*args), torch.float32)
     ours, twins = (
-        filled(lambda out, o=o: o.norm_sums(grad, z, affine, out), z, *z.shape) for o in (ops, TWIN)
+        filled(lambda out, o=o: o.score_grad(*args, terms, out), args[1], n * m, h)[0] for o in (ops, TWIN)
     )
-    assert_close(ours[0], twins[0], dtype)
-    for row in range(3 if dtype == torch.float16 else 2):
-        assert_close(ours[1][row], twins[1][row], torch.float32)
-    assert torch.equal(ops.norm_sums(grad, z, affine), ours[1])
+    assert_close(ours, twins, dtype)
 
-    want, _ = filled(lambda out: TWIN.norm_grad(grad, z, affine, terms, out), z, *z.shape)
-    out = torch.empty_like(z) if per_pair else grad
-    ops.norm_grad(grad, z, affine, terms, out)
-    assert_close(out, want, dtype)
+
+@each_type
+@pytest.mark.parametrize(
+    ("pairs", "h1", "h2"), [(1, 32, 32), (111, 160, 96), (500, 320, 64), (90, 96, 288), (5200, 32, 32)]
+)
+def test_hidden_backward(backward, draw, pairs, h1, h2, dtype):
+    """Against the twin in float64, since each form rounds at its own places."""
+    dz2, terms = draw(pairs, h2, dtype=dtype), draw(3, h1)
+    layer = Hidden(draw(pairs, h1, dtype=dtype), draw(2, h1), draw(h2, h1, dtype=dtype) / 8)
+    exact, v = Hidden(*(x.double() for x in layer)), torch.empty_like(layer.z1, dtype=torch.float64)
+    want = *TWIN.hidden_sums(dz2.double(), exact, v, True), TWIN.hidden_grad(v, exact, terms.double())
+
+    carried, again = (dz2 if backward is slab_ops("cuda") else torch.empty_like(layer.z1) for _ in range(2))
+    sums, dw2 = backward.hidden_sums(dz2, layer, carried, True)
+    dz1 = backward.hidden_grad(carried, layer, terms)
+    for ours, twins in zip((*sums, dw2, dz1), (*want[0], *want[1:]), strict=True):
+        assert_close(ours, twins, dtype)
+
+    backward.carry(dz2, layer, again)
+    assert torch.equal(backward.hidden_grad(again, layer, terms), dz1)
+    alone, nothing = backward.hidden_sums(dz2, layer, again, False)
+    assert nothing is None and torch.equal(alone, sums)
 
 
 @each_type

@@ -60,6 +60,12 @@ float half_at(const void* place) {
 }
 
 inline uint32_t dynamic_shared_address() { return 16; }
+
+template <class Values>
+Values read_shared(uint32_t address) {
+  return *reinterpret_cast<const Values*>(&emulator::shared.at(address));
+}
+
 template <int>
 void release_registers() {}
 template <int>
@@ -113,6 +119,14 @@ uint32_t subtract_pairs(uint32_t a, uint32_t b) {
         T(half_at<T>(reinterpret_cast<char*>(&a) + 2 * k) - half_at<T>(reinterpret_cast<char*>(&b) + 2 * k));
   std::memcpy(&a, gaps, 4);
   return a;
+}
+
+template <class T>
+uint32_t round_pair(float low, float high) {
+  const T halves[] = {T(low), T(high)};
+  uint32_t pair;
+  std::memcpy(&pair, halves, 4);
+  return pair;
 }
 
 // Element (row, column) of the operand that `descriptor` describes, whose rows are contiguous.

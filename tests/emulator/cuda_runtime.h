@@ -15,6 +15,7 @@
 #define __host__
 #define __device__
 #define __global__
+#define __forceinline__ inline
 #define __grid_constant__
 #define __shared__ static
 #define __launch_bounds__(...)
@@ -103,6 +104,7 @@ inline bool run_block(dim3 block) {
 }  // namespace emulator
 
 inline int min(int a, int b) { return a < b ? a : b; }
+inline void __syncwarp() { emulator::meet_warp(); }
 inline void __syncthreads() { emulator::meet(emulator::block_barrier, emulator::threads); }
 
 inline float __shfl_xor_sync(unsigned, float value, int mask) {

@@ -56,10 +56,12 @@ def test_a_plan_stays_within_its_budget(shape, backend, budget):
         return
     plan = make_plan(shape, torch.bfloat16, backend, "cuda", budget, True)
     h1, h2 = padded(shape.channels1, backend), padded(shape.channels2, backend)
-    assert plan.slab * scratch + 2 * shape.targets * ((plan.z1 + plan.grad) * h1 + plan.z2 * h2) <= budget
+    kept = 2 * shape.targets * (plan.z1 * h1 + plan.z2 * h2 + plan.grad * (h2 if backend == "cuda" else h1))
+    if backend == "cuda" and plan.grad == shape.sources:
+        scratch = 2 * shape.targets * (h1 + shape.features // 16)  # dZ1, and the partial sums of ds
+    assert plan.slab * scratch + kept <= plan.bytes <= budget
     assert shape.sources >= plan.z2 >= plan.z1 >= plan.grad
     assert all(rows == shape.sources or rows % plan.slab == 0 for rows in (plan.z1, plan.z2, plan.grad))
-    assert plan.span == plan.slab or plan.grad == shape.sources
 
 
 @pytest.mark.parametrize(
