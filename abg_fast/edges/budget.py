@@ -56,11 +56,7 @@ def padded(width: int, backend: str) -> int:
 
 
 def device_memory(device: torch.device) -> int:
-    if device.type != "cuda":
-        return _HOST_MEMORY
-    from .gpu import total_memory
-
-    return total_memory(device.index)
+    return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else _HOST_MEMORY
 
 
 def default_budget(device: torch.device, pairs: int) -> int:
@@ -77,6 +73,24 @@ def row_scratch(shape: Shape, operand: torch.dtype, backend: str) -> int:
         return targets * sum_type(operand).itemsize * (5 * h1 + 4 * h2 + 3 * d)
     unfused = 0 if is_fused(backend) else h1 + d  # the activations, and |s - t| or its gradient
     return targets * operand.itemsize * (2 * h1 + 2 * h2 + d // 16 + unfused)
+
+
+def plan_within(
+    limit: int | None,
+    share: float,
+    shape: Shape,
+    operand: torch.dtype,
+    backend: str,
+    device: torch.device,
+    backward: bool,
+) -> Plan:
+    """The plan for `share` of `limit` bytes, or of the device's default budget."""
+    scratch = row_scratch(shape, operand, backend)
+    if limit is None:
+        limit = max(default_budget(device, shape.sources * shape.targets), scratch)
+    # Networks that share a budget take turns with the scratch, so each may have one row's worth.
+    budget = max(int(limit * share), min(scratch, limit))
+    return make_plan(shape, operand, backend, device.type, budget, backward)
 
 
 def make_plan(

@@ -19,11 +19,6 @@ def is_hopper(index: int) -> bool:
 
 
 @torch.compiler.assume_constant_result
-def total_memory(index: int) -> int:
-    return torch.cuda.get_device_properties(index).total_memory
-
-
-@torch.compiler.assume_constant_result
 def kernel_problem(index: int, warn: bool) -> str:
     """Why the kernels cannot run on this GPU, or "". With `warn`, the user is told once."""
     return _problem(index, warn)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from . import schedule
-from .budget import Plan, padded
+from .budget import Shape, padded, plan_within
 from .schedule import Inputs, Saved, Settings
 
 
@@ -22,6 +22,24 @@ def on_device_of(x: Tensor) -> Iterator[None]:
         yield
 
 
+def _settings(
+    inputs: list[Tensor],
+    backend: str,
+    operand: torch.dtype,
+    budget: int | None,
+    share: float,
+    reread: bool,
+    eps: list[float],
+    pairs: int,
+    group: str,
+) -> Settings:
+    """The plan follows from the arguments alone, so both ops and the fake arrive at the same one."""
+    x = Inputs(*inputs)
+    shape = Shape(x.source.shape[0], *x.target.shape, x.w1.shape[0], x.w2.shape[0])
+    plan = plan_within(budget, share, shape, operand, backend, x.source.device, reread)
+    return Settings(backend, operand, plan, (eps[0], eps[1]), pairs, group)
+
+
 @torch.library.custom_op("abg_fast::edge_logits", mutates_args=())
 def edge_logits(
     inputs: list[Tensor],
@@ -29,13 +47,15 @@ def edge_logits(
     running2: Tensor | None,
     backend: str,
     operand: torch.dtype,
-    plan: list[int],
+    budget: int | None,
+    share: float,
+    reread: bool,
     eps: list[float],
     pairs: int,
     group: str,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """Logits, then the fields of `Saved`. The arguments after `running2` are `Settings`."""
-    settings = Settings(backend, operand, Plan(*plan), (eps[0], eps[1]), pairs, group)
+    """Logits, then the fields of `Saved`. The arguments after `running2` give `Settings`."""
+    settings = _settings(inputs, backend, operand, budget, share, reread, eps, pairs, group)
     with on_device_of(inputs[0]):
         x = Inputs(*inputs)
         parts = [
@@ -48,19 +68,23 @@ def edge_logits(
 
 @edge_logits.register_fake
 def _(
-    inputs: list[Tensor],
-    running1: Any,
-    running2: Any,
-    backend: str,
-    operand: torch.dtype,
-    plan: list[int],
-    *_: Any,
+    inputs: list[Tensor], running1: Any, running2: Any, backend: str, operand: torch.dtype, *rest: Any
 ) -> tuple[Tensor, ...]:
-    x, rows = Inputs(*inputs), Plan(*plan)
-    m, new = x.target.shape[0], x.source.new_empty
+    x = Inputs(*inputs)
+    (n, m), new = (x.source.shape[0], x.target.shape[0]), x.source.new_empty
     h2, h1 = (padded(width, backend) for width in x.w2.shape)
-    kept = new(rows.z1 * m, h1, dtype=operand), new(rows.z2 * m, h2, dtype=operand)
-    return new(x.source.shape[0], m), new(4, h1), new(4, h2), *kept
+    if all(isinstance(size, int) for value in x for size in value.shape):
+        plan = _settings(inputs, backend, operand, *rest).plan
+        pairs = [plan.z1 * m, plan.z2 * m]
+    else:  # torch.compile would take minutes to reason about a symbolic plan
+        pairs = [torch.library.get_ctx().new_dynamic_size() for _ in range(2)]
+    return (
+        new(n, m),
+        new(4, h1),
+        new(4, h2),
+        new(pairs[0], h1, dtype=operand),
+        new(pairs[1], h2, dtype=operand),
+    )
 
 
 @torch.library.custom_op("abg_fast::edge_logits_backward", mutates_args=())
@@ -72,12 +96,14 @@ def edge_logits_backward(
     wanted: list[bool],
     backend: str,
     operand: torch.dtype,
-    plan: list[int],
+    budget: int | None,
+    share: float,
+    reread: bool,
     eps: list[float],
     pairs: int,
     group: str,
 ) -> list[Tensor]:
-    settings = Settings(backend, operand, Plan(*plan), (eps[0], eps[1]), pairs, group)
+    settings = _settings(inputs, backend, operand, budget, share, reread, eps, pairs, group)
     with on_device_of(grad):
         return schedule.backward(grad, Inputs(*inputs), Saved(*saved), (batch[0], batch[1]), wanted, settings)
 

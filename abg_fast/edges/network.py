@@ -1,6 +1,5 @@
 """The edge network as a module: parameters, dropout and running statistics around the op."""
 
-import operator
 from typing import NamedTuple
 
 import torch
@@ -8,7 +7,7 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from .backends import Backend, choose_backend
-from .budget import Plan, Shape, default_budget, make_plan, row_scratch
+from .budget import Plan, Shape, plan_within
 from .checks import check_choice, check_count, check_dropout, check_side
 from .collectives import Share, all_sum
 from .logits_op import edge_logits
@@ -85,8 +84,7 @@ class EdgeNetwork(nn.Module):
         check_side("source", source, (2,), self.in_features, self.linear1.weight)
         check_side("target", target, (2,), self.in_features, self.linear1.weight)
         share = share or Share.whole(source)
-        n, m = source.shape[0], target.shape[0]
-        norms, pairs = (self.norm1, self.norm2), share.total * m
+        norms, pairs = (self.norm1, self.norm2), share.total * target.shape[0]
         batch = [uses_batch_statistics(norm) for norm in norms]
         if pairs == 1 and any(batch):
             raise InputError("BatchNorm cannot train on one pair: give more rows, or call .eval()")
@@ -106,9 +104,9 @@ class EdgeNetwork(nn.Module):
             logits, statistics = reference_logits(inputs, running, eps, operand)
         else:
             reread = any(batch) or (torch.is_grad_enabled() and any(x.requires_grad for x in inputs))
-            plan = self.plan(n, m, source.device, operand, reread)
+            budget = self.memory_budget, self.budget_share, reread
             logits, *statistics, _, _ = edge_logits(
-                list(inputs), *running, backend, operand, list(plan), eps, pairs, share.group
+                list(inputs), *running, backend, operand, *budget, eps, pairs, share.group
             )
         for norm, found, channels in zip(norms, statistics, kept, strict=True):
             width = self._kept(norm.num_features)
@@ -120,17 +118,12 @@ class EdgeNetwork(nn.Module):
         self, sources: int, targets: int, device: torch.device, operand: torch.dtype, backward: bool
     ) -> Plan:
         """How a call of this size would spend the budget, in the module's present mode."""
-        # torch.compile must specialise on the sizes: it takes minutes to reason about a symbolic plan.
-        sources, targets = operator.index(sources), operator.index(targets)
         widths = self._kept(self.norm1.num_features), self._kept(self.norm2.num_features)
-        shape = Shape(sources, targets, self.in_features, *widths)
-        backend = choose_backend(self.backend, device, operand)
-        scratch, whole = row_scratch(shape, operand, backend), self.memory_budget
-        if whole is None:
-            whole = max(default_budget(device, sources * targets), scratch)
-        # Networks that share a budget take turns with the scratch, so each may have one row's worth.
-        budget = max(int(whole * self.budget_share), min(scratch, whole))
-        return make_plan(shape, operand, backend, device.type, budget, backward)
+        shape, backend = (
+            Shape(sources, targets, self.in_features, *widths),
+            choose_backend(self.backend, device, operand),
+        )
+        return plan_within(self.memory_budget, self.budget_share, shape, operand, backend, device, backward)
 
     def _kept(self, channels: int) -> int:
         return max(1, round((1 - self.dropout) * channels)) if self.training else channels

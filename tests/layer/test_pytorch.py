@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import DEVICE, assert_exact, sharpened
+from support import DEVICE, assert_exact, error, sharpened
 from torch.utils.checkpoint import checkpoint
 
 from abg_fast import EdgeNetwork, FrameBipartiteGraph, InputError, VideoBipartiteGraph
@@ -96,15 +96,23 @@ def test_compile_with_no_graph_break(graph, sides):
 
 
 def test_tracing_with_dropout_autocast_and_changing_sizes():
-    graph = FrameBipartiteGraph(16, 8, 12, num_layers=2).to(DEVICE)
+    graph = FrameBipartiteGraph(16, 8, 12, num_layers=2, memory_budget=60_000).to(DEVICE)
+    torch.compiler.reset()
     compiled = torch.compile(graph, fullgraph=True, backend="aot_eager")
-    for rows in (4, 7, 9):
+    for rows in (4, 7, 9, 30):
         sides, results = torch.randn(2, rows, 16, device=DEVICE), []
         for module in (graph, compiled):
             torch.manual_seed(rows)
-            with torch.autocast(DEVICE, torch.bfloat16):
-                results.append(module(*sides).edges)
-        torch.testing.assert_close(*results, rtol=0.02, atol=0)
+            with (
+                torch.compiler.set_stance("fail_on_recompile" if rows > 7 else "default"),
+                torch.autocast(DEVICE, torch.bfloat16),
+            ):
+                edges = module(*sides).edges
+            results.append(
+                (edges, torch.autograd.grad(edges[0][0, 0], graph.layers[0].edge.linear1.weight)[0])
+            )
+        torch.testing.assert_close(results[0][0], results[1][0], rtol=0.02, atol=0)
+        assert error(results[0][1], results[1][1]) < 0.02
 
 
 @pytest.mark.parametrize(
