@@ -51,7 +51,8 @@ class Run(NamedTuple):
     blocks: int
 
 
-# Widest first. Only Hopper has both the shared memory and the registers for 256 channels.
+# Widest first. Only Hopper has both the shared memory and the registers for 256 channels. Its tiles
+# must stay 64 deep: at 32, Triton 3.6's ptxas overwrites operands that are still being multiplied.
 _HOPPER = (Tile(128, 256, 64, 8, 3, 1), Tile(128, 128, 64, 4, 2, 2), Tile(128, 64, 64, 4, 3, 2))
 _HOPPER_SHORT = (Tile(64, 256, 64, 4, 2, 1), Tile(64, 128, 64, 4, 3, 2), Tile(64, 64, 64, 4, 3, 3))
 # These fit the 101,376 bytes of shared memory that consumer GPUs have.

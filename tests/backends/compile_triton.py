@@ -6,6 +6,7 @@ Prints a JSON line for each compiled variant. Usage: compile_triton.py 90
 import json
 import sys
 
+import sass
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
@@ -26,7 +27,7 @@ def launch_all(ops, extra_rows):
         # Between them these reach every tile of the table; the types take turns to save time.
         shapes = {torch.bfloat16: [(640, 832), (160, 384)], torch.float16: [(640, 384), (160, 320)]}
         for m, h in shapes.get(dtype, [(640, 64)]):
-            n, d = 2 + extra_rows, 128
+            n, d = 2 + extra_rows, 832  # enough steps for the loops to be pipelined
             source, target, weight, centre, affine = (
                 torch.empty(shape, dtype=dtype) for shape in [(n, d), (m, d), (h, d), (h,), (2, d)]
             )
@@ -63,6 +64,8 @@ def main(capability):
     for key, kernel in compiled.items():
         matrix = any(word in kernel.asm["ptx"] for word in ("mma.", "mma_async"))
         facts = {"name": kernel.name, "shared": kernel.metadata.shared, "again": key not in first}
+        if capability == 90:
+            facts["races"] = sass.early_writes(*sass.disassemble(kernel.asm["cubin"]))
         print(json.dumps(facts | {"matrix": matrix, "pipelined": "cp.async" in kernel.asm["ptx"]}))
     return compiled
 

@@ -26,10 +26,11 @@ def test_triton_kernels(capability):
     assert all(kernel["pipelined"] for kernel in kernels if kernel["matrix"])
     assert max(kernel["shared"] for kernel in kernels) <= SHARED_LIMITS[capability]
     assert not [kernel for kernel in kernels if kernel["again"]], "a new batch size compiled a kernel again"
+    assert not [kernel for kernel in kernels if kernel.get("races")], "ptxas miscompiled wgmma; see sass.py"
 
 
 @pytest.mark.parametrize("capability", SHARED_LIMITS)
-def test_cuda_kernels_do_not_spill(capability, tmp_path):
+def test_cuda_kernels(capability, tmp_path):
     if not shutil.which("nvcc"):
         pytest.skip("needs nvcc")
     if (
@@ -49,3 +50,12 @@ def test_cuda_kernels_do_not_spill(capability, tmp_path):
     assert len(frames) == 21 + 8 * hopper and set(frames) == {("0", "0")}
     assert max(map(int, re.findall(r"(\d+) bytes smem", log))) <= 48 * 1024
     assert "warning" not in log.lower() and "serialized" not in log  # ptxas says so when it gives up on wgmma
+    if hopper:
+        pytest.importorskip("triton")
+        from backends import sass
+
+        listings = sass.disassemble((tmp_path / "all.cubin").read_bytes(), shutil.which("cuobjdump"))
+        assert not [line for listing in listings for line in sass.early_writes(listing)]
+        # Without their waits, the two kernels that multiply from registers race, in both half types.
+        hasty = [listing.replace("WARPGROUP.DEPBAR", "NOP") for listing in listings]
+        assert sum(bool(sass.early_writes(listing)) for listing in hasty) == 4

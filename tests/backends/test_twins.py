@@ -35,6 +35,8 @@ def forward(request, device, dtype, monkeypatch):
     machine = tiles.machine_of(device)
     if request.param == (9, 0) != machine.capability:
         pytest.skip("needs Hopper's shared memory")
+    if device.type == "cuda" and request.param != machine.capability == (9, 0):
+        pytest.skip("Hopper never takes these tiles, and ptxas miscompiles some there; see sass.py")
     monkeypatch.setattr(tiles, "machine_of", lambda device: machine._replace(capability=request.param))
     return slab_ops("cuda-portable")
 

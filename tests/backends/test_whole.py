@@ -10,12 +10,7 @@ from abg_fast.edges import extension
 
 def problem(device, n=11, m=23, d=40, **settings):
     edge = sharpened(EdgeNetwork(d, 30, **settings)).to(device)
-    return (
-        edge,
-        torch.randn(n, d, device=device),
-        torch.randn(m, d, device=device),
-        torch.randn(n, m, device=device),
-    )
+    return edge, *(torch.randn(shape).to(device) for shape in [(n, d), (m, d), (n, m)])
 
 
 @pytest.mark.parametrize("training", [True, False])
@@ -30,7 +25,10 @@ def test_float32_agrees_with_float64(device, training, normalize):
 
 @pytest.mark.parametrize("backend", ["cuda", "cuda-portable"])
 def test_float16_is_as_accurate_as_eager(device, backend):
-    assert_as_accurate_as_eager(*problem(device, n=40, m=70, backend=backend, precision="float16"))
+    # Without dropout, which is drawn on the device, every machine meets the same problem.
+    assert_as_accurate_as_eager(
+        *problem(device, n=40, m=70, backend=backend, precision="float16", dropout=0.0)
+    )
 
 
 @pytest.mark.parametrize("backend", ["cuda", "cuda-portable"])
