@@ -33,7 +33,7 @@ class Encoder:
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         model, pooled = self._model
-        with torch.inference_mode(), torch.autocast(self._device.type, enabled=False):
+        with torch.inference_mode(), torch.autocast(self._device.type, enabled=False), _without_tf32():
             parts = [
                 self._forward(model, pooled, part) for part in torch.from_numpy(pixels).split(self.batch)
             ]
@@ -78,6 +78,17 @@ class Encoder:
             raise InputError(f"the backbone {self.backbone.name} lacks weights for {some(untrained, 3)}")
         model = getattr(model, "vision_model", model)  # the image half of CLIP and its kin
         return model.to(self._device, torch.float32).eval(), not missing
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """A GPU's convolutions would otherwise move features by 1e-3, and one cache serves every device."""
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before
 
 
 @contextmanager
