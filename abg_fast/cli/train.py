@@ -14,14 +14,14 @@ from ..training.config import TrainConfig
 from ..training.folder import RunFolder
 from ..training.presets import PRESETS, Preset
 from ..training.trainer import read_all, train
-from ..training.world import is_leader
+from ..training.world import is_leader, own_device
 
 log = logging.getLogger("abg_fast")
 
 
 def on_device(read: ReadOptions, device: str | None) -> ReadOptions:
     """Extract where the model runs, unless told otherwise."""
-    return replace(read, backbone_device=read.backbone_device or device)
+    return replace(read, backbone_device=own_device(read.backbone_device or device))
 
 
 def exit_status(*domains: Domain | None) -> int:

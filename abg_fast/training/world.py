@@ -40,20 +40,24 @@ def is_leader() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
+def own_device(device: str | None) -> str | None:
+    """Under torchrun, the default device and "cuda" both mean this process's own GPU."""
+    if device not in (None, "cuda") or "LOCAL_RANK" not in os.environ or not torch.cuda.is_available():
+        return device
+    index, count = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
+    if index >= count:
+        raise InputError(f"more processes than the {count} GPUs; lower --nproc-per-node")
+    return f"cuda:{index}"
+
+
 @contextmanager
 def joined(device: str | None) -> Iterator[World]:
     ours = "TORCHELASTIC_RUN_ID" in os.environ and not dist.is_initialized()
     if not (ours or (dist.is_available() and dist.is_initialized())):
         yield World(choose_device(device))
         return
-    place = choose_device(device)
-    if place.type == "cuda" and device in (None, "cuda"):
-        index = int(os.environ.get("LOCAL_RANK", place.index))
-        if index >= torch.cuda.device_count():
-            raise InputError(
-                f"more processes than the {torch.cuda.device_count()} GPUs; lower --nproc-per-node"
-            )
-        place = torch.device("cuda", index)
+    place = choose_device(own_device(device))
+    if place.type == "cuda":
         torch.cuda.set_device(place)
     if ours:
         dist.init_process_group("nccl" if place.type == "cuda" else "gloo")

@@ -14,6 +14,8 @@ from support import ROOT, TINY_FLAGS, assert_exact, assert_same_weights, save_do
 from training import worker
 
 import abg_fast
+from abg_fast.cli.train import on_device
+from abg_fast.data import ReadOptions
 from abg_fast.training.metrics import read_metrics
 from abg_fast.training.task import Task
 from abg_fast.training.trainer import batches, build_model
@@ -114,3 +116,14 @@ def test_nccl_with_one_process(tmp_path, mode):
     log = finish(process)
     assert process.returncode == 0, log
     assert abg_fast.load(tmp_path / "run").predict(worker.TARGET).shape == (20, 3)
+
+
+def test_each_process_extracts_on_its_own_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    chosen = [on_device(ReadOptions(), device).backbone_device for device in (None, "cuda", "cuda:0", "cpu")]
+    assert chosen == ["cuda:1", "cuda:1", "cuda:0", "cpu"]
+    monkeypatch.setenv("LOCAL_RANK", "2")
+    with pytest.raises(abg_fast.InputError, match="more processes than the 2 GPUs"):
+        on_device(ReadOptions(), None)
