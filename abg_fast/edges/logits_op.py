@@ -35,7 +35,7 @@ def _settings(
 ) -> Settings:
     """The plan follows from the arguments alone, so both ops and the fake arrive at the same one."""
     x = Inputs(*inputs)
-    shape = Shape(x.source.shape[0], *x.target.shape, x.w1.shape[0], x.w2.shape[0])
+    shape = Shape(len(x.source), len(x.target), x.source.shape[1], len(x.w1), len(x.w2))
     plan = plan_within(budget, share, shape, operand, backend, x.source.device, reread)
     return Settings(backend, operand, plan, (eps[0], eps[1]), pairs, group)
 
@@ -75,7 +75,7 @@ def _(
     h2, h1 = (padded(width, backend) for width in x.w2.shape)
     if all(isinstance(size, int) for value in x for size in value.shape):
         plan = _settings(inputs, backend, operand, *rest).plan
-        pairs = [plan.z1 * m, plan.z2 * m]
+        pairs: list[Any] = [plan.z1 * m, plan.z2 * m]
     else:  # torch.compile would take minutes to reason about a symbolic plan
         pairs = [torch.library.get_ctx().new_dynamic_size() for _ in range(2)]
     return (
