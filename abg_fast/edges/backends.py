@@ -3,6 +3,7 @@
 from functools import cache
 from typing import Literal
 
+import numpy as np
 import torch
 
 from ..errors import InputError
@@ -34,6 +35,9 @@ def choose_backend(backend: Backend, device: torch.device, operand: torch.dtype)
 @cache
 def slab_ops(backend: str) -> TorchOps:
     if backend == "torch":
+        # Once a block of up to 32 MiB has been freed, glibc keeps twice that much between calls (see
+        # mallopt). Otherwise a narrow layer spends a third of each step faulting its slabs back in.
+        np.empty(31 << 20, np.uint8)
         return TorchOps()
     from .cuda_ops import CudaOps, HopperOps
 

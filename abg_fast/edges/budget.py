@@ -19,7 +19,7 @@ _DEVICE_SHARE = 0.4  # keeps everything at 512 videos a side on an 80 GB card
 _HOST_BUDGET = 4 << 30  # keeps everything at the paper's shape, and is safe in a small container
 
 _CPU_SLAB = 2048  # pairs at least: wide products need that many to reach their rate
-_CPU_SCRATCH = 48 << 20  # narrow layers take more, up to this; what is alive at once then stays in cache
+_CPU_SCRATCH = 32 << 20  # narrow layers take more, up to this; what is alive at once then stays in cache
 _GPU_SLAB = 96 * 1024  # pairs: fills the chip with under 256 MiB of scratch at the paper's widths
 _FUSED_SLAB = 1024 * 1024  # pairs: the fused kernels' partial sums stay small
 
@@ -48,11 +48,12 @@ def is_fused(backend: str) -> bool:
     return backend == "cuda"
 
 
-def padded(width: int, backend: str) -> int:
-    """Kernels take widths in multiples of 32. On a CPU, rows that end inside a cache line make threads
-    fight over their column sums, which then take ten times as long."""
-    multiple = 16 if backend == "torch" else 32
-    return -(-width // multiple) * multiple
+def padded_shape(shape: Shape, backend: str) -> Shape:
+    """Kernels take widths in multiples of 32. On a CPU, channels that end inside a cache line make
+    threads fight over their column sums, which then take ten times as long."""
+    multiples = (8, 16, 16) if backend == "torch" else (32, 32, 32)
+    d, h1, h2 = (-(-width // step) * step for width, step in zip(shape[2:], multiples, strict=True))
+    return Shape(shape.sources, shape.targets, d, h1, h2)
 
 
 def device_memory(device: torch.device) -> int:
@@ -68,7 +69,7 @@ def default_budget(device: torch.device, pairs: int) -> int:
 
 def row_scratch(shape: Shape, operand: torch.dtype, backend: str) -> int:
     """Bytes of temporaries that one source row needs at the worst point of the backward pass."""
-    _, targets, d, h1, h2 = (*shape[:2], *(padded(width, backend) for width in shape[2:]))
+    _, targets, d, h1, h2 = padded_shape(shape, backend)
     if backend == "torch":
         return targets * sum_type(operand).itemsize * (5 * h1 + 4 * h2 + 3 * d)
     unfused = 0 if is_fused(backend) else h1 + d  # the activations, and |s - t| or its gradient
@@ -101,7 +102,7 @@ def make_plan(
     That order saves the most recomputation per byte. Without `backward`, when only running
     statistics are used, nothing is read twice and nothing is kept, and the target can be divided too.
     """
-    n, m = shape[:2]
+    n, m, d, h1, h2 = padded_shape(shape, backend)
     scratch = row_scratch(shape, operand, backend)
     if scratch > budget >= scratch // m and not backward:
         return Plan(1, 0, 0, 0, columns=budget // (scratch // m), bytes=budget)
@@ -115,7 +116,6 @@ def make_plan(
     slab = _even_share(n, most)
     if not backward:
         return Plan(slab, 0, 0, 0, columns=m, bytes=slab * scratch)
-    h1, h2 = padded(shape.channels1, backend), padded(shape.channels2, backend)
     used, kept, full = slab * scratch, [], False
     for channels in (h2, h1, h2 if is_fused(backend) else h1):
         row = m * channels * operand.itemsize
@@ -127,7 +127,7 @@ def make_plan(
     # The only scratch left is dZ1 and partial sums, so slabs can grow. Half the rows at a time keep
     # dZ1 from adding more than a quarter to what is kept.
     used -= slab * scratch
-    scratch = m * operand.itemsize * (h1 + padded(shape.features, backend) // 16)
+    scratch = m * operand.itemsize * (h1 + d // 16)
     slab = _even_share(n, max(slab, min(_FUSED_SLAB // m, -(-n // 2), (budget - used) // scratch)))
     return Plan(slab, n, n, n, columns=m, bytes=used + slab * scratch)
 

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from . import schedule
-from .budget import Shape, padded, plan_within
+from .budget import padded_shape, plan_within
 from .schedule import Inputs, Saved, Settings
+
+_COUNT = len(Inputs._fields)
 
 
 @contextmanager
@@ -23,7 +25,7 @@ def on_device_of(x: Tensor) -> Iterator[None]:
 
 
 def _settings(
-    inputs: list[Tensor],
+    x: Inputs,
     backend: str,
     operand: torch.dtype,
     budget: int | None,
@@ -34,15 +36,18 @@ def _settings(
     group: str,
 ) -> Settings:
     """The plan follows from the arguments alone, so both ops and the fake arrive at the same one."""
-    x = Inputs(*inputs)
-    shape = Shape(len(x.source), len(x.target), x.source.shape[1], len(x.w1), len(x.w2))
-    plan = plan_within(budget, share, shape, operand, backend, x.source.device, reread)
+    plan = plan_within(budget, share, x.shape, operand, backend, x.source.device, reread)
     return Settings(backend, operand, plan, (eps[0], eps[1]), pairs, group)
 
 
 @torch.library.custom_op("abg_fast::edge_logits", mutates_args=())
 def edge_logits(
-    inputs: list[Tensor],
+    source: Tensor,
+    target: Tensor,
+    w1: Tensor,
+    w2: Tensor,
+    vectors1: Tensor,
+    vectors2: Tensor,
     running1: Tensor | None,
     running2: Tensor | None,
     backend: str,
@@ -55,26 +60,24 @@ def edge_logits(
     group: str,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """Logits, then the fields of `Saved`. The arguments after `running2` give `Settings`."""
-    settings = _settings(inputs, backend, operand, budget, share, reread, eps, pairs, group)
-    with on_device_of(inputs[0]):
-        x = Inputs(*inputs)
+    x = Inputs(source, target, w1, w2, vectors1, vectors2)
+    settings = _settings(x, backend, operand, budget, share, reread, eps, pairs, group)
+    with on_device_of(source):
         parts = [
-            schedule.forward(x._replace(target=target), running1, running2, settings)
-            for target in x.target.split(settings.plan.columns)
+            schedule.forward(x._replace(target=columns), running1, running2, settings)
+            for columns in target.split(settings.plan.columns)
         ]
     logits, saved = parts[0]
     return logits if len(parts) == 1 else torch.cat([part for part, _ in parts], 1), *saved
 
 
 @edge_logits.register_fake
-def _(
-    inputs: list[Tensor], running1: Any, running2: Any, backend: str, operand: torch.dtype, *rest: Any
-) -> tuple[Tensor, ...]:
-    x = Inputs(*inputs)
-    (n, m), new = (x.source.shape[0], x.target.shape[0]), x.source.new_empty
-    h2, h1 = (padded(width, backend) for width in x.w2.shape)
-    if all(isinstance(size, int) for value in x for size in value.shape):
-        plan = _settings(inputs, backend, operand, *rest).plan
+def _(*arguments: Any) -> tuple[Tensor, ...]:
+    x, settings = Inputs(*arguments[:_COUNT]), arguments[_COUNT + 2 :]
+    backend, operand = settings[:2]
+    (n, m, _, h1, h2), new = padded_shape(x.shape, backend), x.source.new_empty
+    if all(isinstance(size, int) for size in x.shape):
+        plan = _settings(x, *settings).plan
         pairs: list[Any] = [plan.z1 * m, plan.z2 * m]
     else:  # torch.compile would take minutes to reason about a symbolic plan
         pairs = [torch.library.get_ctx().new_dynamic_size() for _ in range(2)]
@@ -103,9 +106,10 @@ def edge_logits_backward(
     pairs: int,
     group: str,
 ) -> list[Tensor]:
-    settings = _settings(inputs, backend, operand, budget, share, reread, eps, pairs, group)
+    x = Inputs(*inputs)
+    settings = _settings(x, backend, operand, budget, share, reread, eps, pairs, group)
     with on_device_of(grad):
-        return schedule.backward(grad, Inputs(*inputs), Saved(*saved), (batch[0], batch[1]), wanted, settings)
+        return schedule.backward(grad, x, Saved(*saved), (batch[0], batch[1]), wanted, settings)
 
 
 @edge_logits_backward.register_fake
@@ -116,7 +120,7 @@ def _(
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    tensors, running1, running2, *ctx.settings = inputs
+    tensors, (running1, running2, *ctx.settings) = inputs[:_COUNT], inputs[_COUNT:]
     ctx.batch = [running1 is None, running2 is None]
     ctx.wanted = [x.requires_grad for x in tensors]
     ctx.save_for_backward(*tensors, *output[1:])
@@ -127,12 +131,14 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> 
 def _backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Any, ...]:
     grads: list[Tensor | None] = [None] * len(ctx.wanted)
     if grad is not None:
-        tensors, count = list(ctx.saved_tensors), len(Inputs._fields)
+        tensors = list(ctx.saved_tensors)
         found = iter(
-            edge_logits_backward(grad, tensors[:count], tensors[count:], ctx.batch, ctx.wanted, *ctx.settings)
+            edge_logits_backward(
+                grad, tensors[:_COUNT], tensors[_COUNT:], ctx.batch, ctx.wanted, *ctx.settings
+            )
         )
         grads = [next(found) if flag else None for flag in ctx.wanted]
-    return grads, *[None] * (2 + len(ctx.settings))
+    return *grads, *[None] * (2 + len(ctx.settings))
 
 
 edge_logits.register_autograd(_backward, setup_context=_remember)

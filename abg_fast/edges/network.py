@@ -98,7 +98,7 @@ class EdgeNetwork(nn.Module):
 
         kept = [self._draw_channels(norm.num_features, share.group) for norm in norms]
         inputs = Inputs(*(x.to(sum_type(operand)) for x in (source, target, *self._weights(*kept))))
-        running = [_running(norm, channels, inputs.w) for norm, channels in zip(norms, kept, strict=True)]
+        running = [_running(norm, channels, inputs.w1) for norm, channels in zip(norms, kept, strict=True)]
         eps = [norm.eps for norm in norms]
         if backend == "reference":
             logits, statistics = reference_logits(inputs, running, eps, operand)
@@ -106,7 +106,7 @@ class EdgeNetwork(nn.Module):
             reread = any(batch) or (torch.is_grad_enabled() and any(x.requires_grad for x in inputs))
             budget = self.memory_budget, self.budget_share, reread
             logits, *statistics, _, _ = edge_logits(
-                list(inputs), *running, backend, operand, *budget, eps, pairs, share.group
+                *inputs, *running, backend, operand, *budget, eps, pairs, share.group
             )
         for norm, found, channels in zip(norms, statistics, kept, strict=True):
             width = self._kept(norm.num_features)
@@ -138,13 +138,13 @@ class EdgeNetwork(nn.Module):
     def _weights(self, kept1: Tensor | None, kept2: Tensor | None) -> list[Tensor]:
         """The weights of the kept channels. Dropout's rescaling goes into the layer that follows."""
         w2 = _take(_take(self.linear2.weight.flatten(1), 0, kept2), 1, kept1)
-        w = _take(self.score.weight.flatten(), 0, kept2)
-        first = (self.linear1.weight.flatten(1), self.norm1.weight, self.norm1.bias)
+        w = self.score.weight.flatten()
+        w = w if kept2 is None else w * (self.norm2.num_features / len(kept2))
         return [
-            *(_take(x, 0, kept1) for x in first),
+            _take(self.linear1.weight.flatten(1), 0, kept1),
             w2 if kept1 is None else w2 * (self.norm1.num_features / len(kept1)),
-            *(_take(x, 0, kept2) for x in (self.norm2.weight, self.norm2.bias)),
-            w if kept2 is None else w * (self.norm2.num_features / len(kept2)),
+            _take(torch.stack([self.norm1.weight, self.norm1.bias]), 1, kept1),
+            _take(torch.stack([self.norm2.weight, self.norm2.bias, w]), 1, kept2),
         ]
 
 

@@ -15,7 +15,7 @@ def reference_logits(
     with torch.autocast(x.source.device.type, enabled=False):
         a = (x.source.to(operand)[:, None] - x.target.to(operand)).abs().flatten(0, 1)
         statistics = []
-        layers = ((x.w1, x.gamma1, x.beta1), (x.w2, x.gamma2, x.beta2))
+        layers = ((x.w1, *x.vectors1), (x.w2, *x.vectors2[:2]))
         for (weight, gamma, beta), given, epsilon in zip(layers, running, eps, strict=True):
             z = F.linear(a, weight.to(operand))
             if given is None:
@@ -27,5 +27,5 @@ def reference_logits(
                 statistics.append(given)
                 y = F.batch_norm(z, given[0], given[1], gamma, beta, False, eps=epsilon)
             a = F.leaky_relu(y, SLOPE)
-        logits = (a @ x.w.to(operand)).to(x.w.dtype)
+        logits = (a @ x.vectors2[2].to(operand)).to(x.w1.dtype)
     return logits.view(x.source.shape[0], x.target.shape[0]), statistics

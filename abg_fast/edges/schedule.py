@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .backends import slab_ops
-from .budget import Plan, is_fused, padded
+from .budget import Plan, Shape, is_fused, padded_shape
 from .precision import HALF_TYPES, OPERAND_BITS, Gain
 from .stage import Stage, Statistics
 from .torch_ops import SLOPE, Hidden
@@ -29,12 +29,16 @@ class Inputs(NamedTuple):
     source: Tensor  # (N, D)
     target: Tensor  # (M, D)
     w1: Tensor  # (H1, D)
-    gamma1: Tensor
-    beta1: Tensor
     w2: Tensor  # (H2, H1)
-    gamma2: Tensor
-    beta2: Tensor
-    w: Tensor  # (H2)
+    # Stacked, since each tensor costs several small launches a step.
+    vectors1: Tensor  # (2, H1): BN1's γ and β
+    vectors2: Tensor  # (3, H2): BN2's γ and β, and w
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(
+            self.source.shape[0], self.target.shape[0], self.w1.shape[1], self.w1.shape[0], self.w2.shape[0]
+        )
 
 
 class Settings(NamedTuple):
@@ -55,10 +59,12 @@ class Saved(NamedTuple):
     z2: Tensor
 
 
-def _pad(x: Tensor, backend: str, rows: bool = False) -> Tensor:
-    """A fresh, aligned, contiguous copy with the last dimension, and the first if `rows`, padded."""
-    extra = [0, padded(x.shape[-1], backend) - x.shape[-1]]
-    return F.pad(x, extra + ([0, padded(len(x), backend) - len(x)] if rows else [])).contiguous()
+def _pad(x: Tensor, columns: int, rows: int | None = None) -> Tensor:
+    """The matrix with zeros up to this size, contiguous and aligned. It is copied only if need be."""
+    extra = [0, columns - x.shape[1], 0, (rows or x.shape[0]) - x.shape[0]]
+    if any(extra) or not x.is_contiguous() or x.data_ptr() % 16:
+        return F.pad(x, extra).contiguous()
+    return x
 
 
 class _Passes:
@@ -66,10 +72,10 @@ class _Passes:
 
     def __init__(self, inputs: Inputs, settings: Settings) -> None:
         self.settings, self.plan, self.ops = settings, settings.plan, slab_ops(settings.backend)
-        self.x = x = Inputs(
-            *(_pad(value, settings.backend, name in ("w1", "w2")) for name, value in inputs._asdict().items())
-        )
-        self.n, self.m = len(x.source), len(x.target)
+        self.n, self.m, d, self.h1, self.h2 = padded_shape(inputs.shape, settings.backend)
+        sizes = (d,), (d,), (d, self.h1), (self.h1, self.h2), (self.h1,), (self.h2,)
+        self.x = x = Inputs(*(_pad(value, *size) for value, size in zip(inputs, sizes, strict=True)))
+        self.w = x.vectors2[2]
         self.source, self.target, gain = x.source, x.target, Gain()
         if settings.operand in HALF_TYPES:
             # An offset that both sides share would take up the few bits there are. The centre is
@@ -77,14 +83,12 @@ class _Passes:
             both = torch.cat([x.source, x.target]) - x.source.mean(0)
             gain = Gain.fit(settings.operand, both.abs, OPERAND_BITS - 1)
             self.source, self.target = gain.apply(both).to(settings.operand).split([self.n, self.m])
-        self.first = Stage(x.w1, x.gamma1, x.beta1, settings.eps[0], gain, settings.operand)
+        self.first = Stage(x.w1, x.vectors1, settings.eps[0], gain, settings.operand)
 
     def settle_first(self, statistics: Statistics, batch: bool) -> None:
         x, settings = self.x, self.settings
         self.first.settle(statistics, settings.pairs if batch else None, feeds_product=True)
-        self.second = Stage(
-            x.w2, x.gamma2, x.beta2, settings.eps[1], self.first.output_gain, settings.operand
-        )
+        self.second = Stage(x.w2, x.vectors2, settings.eps[1], self.first.output_gain, settings.operand)
 
     def settle_second(self, statistics: Statistics, batch: bool) -> None:
         self.second.settle(statistics, self.settings.pairs if batch else None, feeds_product=False)
@@ -96,12 +100,16 @@ class _Passes:
     def pairs(self, rows: slice) -> slice:
         return slice(rows.start * self.m, rows.stop * self.m)
 
-    def empty(self, rows: int, like: Tensor) -> Tensor:
-        return self.source.new_empty(rows * self.m, like.shape[-1])
+    def empty(self, rows: int, channels: int) -> Tensor:
+        return self.source.new_empty(rows * self.m, channels)
 
     def place(self, kept: Tensor, rows: slice) -> Tensor:
         """Where these rows belong in `kept`, or scratch if it does not reach them."""
-        return kept[self.pairs(rows)] if self.holds(kept, rows) else self.empty(rows.stop - rows.start, kept)
+        return (
+            kept[self.pairs(rows)]
+            if self.holds(kept, rows)
+            else self.empty(rows.stop - rows.start, kept.shape[1])
+        )
 
     def holds(self, kept: Tensor, rows: slice) -> bool:
         return rows.stop * self.m <= len(kept)
@@ -140,7 +148,7 @@ def forward(
     """Logits (N, M). `running` is a BatchNorm's (2, H) mean and variance, or None for the batch's."""
     run = _Passes(inputs, settings)
     x, ops, plan, first = run.x, run.ops, run.plan, run.first
-    kept1, kept2 = run.empty(plan.z1, x.gamma1), run.empty(plan.z2, x.gamma2)
+    kept1, kept2 = run.empty(plan.z1, run.h1), run.empty(plan.z2, run.h2)
     counts = (run.n * run.m, settings.pairs, settings.group)
     batch1, batch2 = running1 is None, running2 is None
     if batch1 or batch2:
@@ -156,7 +164,7 @@ def forward(
         assert moments is not None
         run.settle_first(first.measured(moments, *counts), batch=True)
     else:
-        run.settle_first(first.given(*_pad(running1, settings.backend)), batch=False)
+        run.settle_first(first.given(*_pad(running1, run.h1)), batch=False)
     second = run.second
 
     # F2: Z2 and its moments.
@@ -171,7 +179,7 @@ def forward(
         assert moments is not None
         run.settle_second(second.measured(moments, *counts), batch=True)
     else:
-        run.settle_second(second.given(*_pad(running2, settings.backend)), batch=False)
+        run.settle_second(second.given(*_pad(running2, run.h2)), batch=False)
 
     # F3: logits. Under running statistics this is the only pass.
     logits = x.source.new_empty(run.n, run.m)
@@ -181,10 +189,12 @@ def forward(
             z2 = kept2[run.pairs(rows)]
             if not batch2:
                 run.hidden(run.z1(kept1, rows, batch1), z2)
-            ops.score(z2, second.affine, x.w, out)
+            ops.score(z2, second.affine, run.w, out)
         else:
             z1 = run.z1(kept1, rows, batch1 or batch2)
-            ops.hidden_score(z1, first.operand_affine, second.weight, second.centre, second.affine, x.w, out)
+            ops.hidden_score(
+                z1, first.operand_affine, second.weight, second.centre, second.affine, run.w, out
+            )
     return logits, Saved(torch.stack(first.statistics), torch.stack(second.statistics), kept1, kept2)
 
 
@@ -211,18 +221,18 @@ def backward(
     for rows in run.slabs():
         sums = _add(sums, ops.score_sums(g[run.pairs(rows)], run.z2(saved, rows), second.affine))
     assert sums is not None
-    (u0, u1), terms2, dz2_gain = second.backward(sums, gain, lambda: 1.0, settings.group, x.w)
-    grads.update(beta2=x.w * u0, gamma2=x.w * u1, w=(x.beta2 * u0).addcmul(x.gamma2, u1))
+    found, terms2, dz2_gain = second.backward(sums, gain, lambda: 1.0, settings.group, run.w)
+    grads["vectors2"] = torch.cat([found * run.w, (found * x.vectors2[:2]).sum(0, keepdim=True)])
 
     fused, reaches_first = is_fused(settings.backend), bool(wants & {"source", "target", "w1"})
-    kept = run.empty(plan.grad if reaches_first else 0, x.gamma2 if fused else x.gamma1)
+    kept = run.empty(plan.grad if reaches_first else 0, run.h2 if fused else run.h1)
 
     def slab(rows: slice) -> tuple[Hidden, Tensor]:
         """The second layer at these rows, and the place of what B2 carries over to B3."""
         return Hidden(run.z1(saved.z1, rows), first.affine, second.weight), run.place(kept, rows)
 
     def dz2(rows: slice, layer: Hidden, carried: Tensor) -> Tensor:
-        out = carried if fused else run.empty(rows.stop - rows.start, x.gamma2)
+        out = carried if fused else run.empty(rows.stop - rows.start, run.h2)
         ops.score_grad(g[run.pairs(rows)], run.z2(saved, rows, layer.z1), second.affine, terms2, out)
         return out
 
@@ -235,8 +245,9 @@ def backward(
         del layer, carried  # or two slabs would be alive at once
     assert sums is not None
     v_gain = dz2_gain.times(second.weight_gain)
-    (v0, v1), terms1, dz1_gain = first.backward(sums, v_gain, second.input_grad_bounds, settings.group)
-    grads.update(beta1=v0, gamma1=v1)
+    grads["vectors1"], terms1, dz1_gain = first.backward(
+        sums, v_gain, second.input_grad_bounds, settings.group
+    )
     if dw2 is not None:
         grads["w2"] = dz2_gain.times(second.input_gain).undo(dw2)
 
@@ -260,9 +271,8 @@ def backward(
         dx_gain = dz1_gain.times(first.weight_gain)
         grads.update(source=dx_gain.undo(ds), target=dx_gain.undo(dt))
 
-    # Copies, because an op's outputs may not share memory.
     return [
-        grads[name][tuple(map(slice, value.shape))].clone(memory_format=torch.contiguous_format)
+        grads[name][tuple(map(slice, value.shape))].contiguous()
         for name, value in inputs._asdict().items()
         if name in wants
     ]

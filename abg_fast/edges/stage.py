@@ -24,9 +24,9 @@ class Statistics(NamedTuple):
 
 class Stage:
     def __init__(
-        self, weight: Tensor, gamma: Tensor, beta: Tensor, eps: float, input_gain: Gain, operand: torch.dtype
+        self, weight: Tensor, vectors: Tensor, eps: float, input_gain: Gain, operand: torch.dtype
     ) -> None:
-        self.gamma, self.beta, self.eps, self.operand = gamma, beta, eps, operand
+        self.gamma, self.beta, self.eps, self.operand = vectors[0], vectors[1], eps, operand
         self.input_gain = input_gain
         self.weight_gain = Gain.fit(
             operand, lambda: torch.cat([weight.abs().sum(0), weight.abs().sum(1)]), WEIGHT_BITS
@@ -96,19 +96,20 @@ class Stage:
     ) -> tuple[Tensor, Tensor, Gain]:
         """Turn a pass's Σu and Σuz into BatchNorm's backward. u carries `gain` and is within `bounds()`.
 
-        dZ = (γ·weight/σ)(u - Σu/P - ẑ·Σuẑ/P). Returns this process's true Σu and Σuẑ, the terms of
+        dZ = (γ·weight/σ)(u - Σu/P - ẑ·Σuẑ/P). Returns this process's true Σuẑ and Σu, the terms of
         dZ in u, z and 1, and the gain that dZ will carry.
         """
         offset = self.statistics.offset
-        own = gain.undo(torch.stack([sums[0], sums[1].addcmul(offset, sums[0], value=-1) * self.to_unit]))
+        own = gain.undo(torch.stack([sums[1].addcmul(offset, sums[0], value=-1) * self.to_unit, sums[0]]))
         a = self.inverse_std * (self.gamma if weight is None else self.gamma * weight)
         pairs = self.pairs
-        means = torch.zeros_like(own) if pairs is None else gain.apply(all_sum(own, group)) / pairs
-        b = -a * self.to_unit * means[1]
-        terms = torch.stack([a, b, (-a * means[0]).addcmul(b, offset, value=-1)])
+        mean_uz, mean_u = torch.zeros_like(own) if pairs is None else gain.apply(all_sum(own, group)) / pairs
+        minus_a = -a
+        b = minus_a * self.to_unit * mean_uz
+        terms = torch.stack([a, b, (minus_a * mean_u).addcmul(b, offset, value=-1)])
         extra = Gain.fit(
             self.operand,
-            lambda: a.abs() * (bounds() + means[0].abs() + (pairs or 0) ** 0.5 * means[1].abs()),
+            lambda: a.abs() * (bounds() + mean_u.abs() + (pairs or 0) ** 0.5 * mean_uz.abs()),
             OPERAND_BITS,
         )
         return own, extra.apply(terms), gain.times(extra)

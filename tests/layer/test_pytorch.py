@@ -82,8 +82,8 @@ def test_opcheck(graph, sides, monkeypatch):
     logits, backend = graph.layers[0].edge.scores(*sides)
     graph.eval()(*sides)
     assert len(calls) == 2
-    for inputs, *rest in calls:
-        torch.library.opcheck(edge_logits, ([x.detach().requires_grad_() for x in inputs], *rest))
+    for call in calls:
+        torch.library.opcheck(edge_logits, (*(x.detach().requires_grad_() for x in call[:6]), *call[6:]))
     torch.library.opcheck(double_normalize, (logits.detach().requires_grad_(), backend, "", ""))
 
 

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from abg_fast import EdgeNetwork, InputError
 from abg_fast.edges import schedule
-from abg_fast.edges.budget import Shape, make_plan, padded, row_scratch
+from abg_fast.edges.budget import Shape, make_plan, padded_shape, row_scratch
 from abg_fast.edges.torch_ops import TorchOps
 
 sizes = st.integers(1, 12)
@@ -55,7 +55,7 @@ def test_a_plan_stays_within_its_budget(shape, backend, budget):
             make_plan(shape, torch.bfloat16, backend, "cuda", budget, True)
         return
     plan = make_plan(shape, torch.bfloat16, backend, "cuda", budget, True)
-    h1, h2 = padded(shape.channels1, backend), padded(shape.channels2, backend)
+    *_, h1, h2 = padded_shape(shape, backend)
     kept = 2 * shape.targets * (plan.z1 * h1 + plan.z2 * h2 + plan.grad * (h2 if backend == "cuda" else h1))
     if backend == "cuda" and plan.grad == shape.sources:
         scratch = 2 * shape.targets * (h1 + shape.features // 16)  # dZ1, and the partial sums of ds
