@@ -4,6 +4,7 @@ import pytest
 import torch
 from measure import GIB, hardware, on_hopper, take_turns
 from tables import table
+from workloads import Layer, compile_peer, fastest_mode
 
 ROWS = pytest.StashKey[list]()
 
@@ -12,7 +13,11 @@ def pytest_addoption(parser):
     parser.addoption(
         "--slowdown", type=float, default=0.0, help="slow our side by this share, to test the gate"
     )
-    parser.addoption("--compile-mode", default="default", help="torch.compile's mode for the peers")
+    parser.addoption("--compile-mode", help="torch.compile's mode for GPU peers; by default, the fastest")
+
+
+def pytest_configure():
+    torch.set_num_threads(min(2, torch.get_num_threads()))  # the CPU's bars are set for two cores
 
 
 def pytest_runtest_setup(item):
@@ -26,11 +31,16 @@ def pytest_terminal_summary(terminalreporter, config):
         terminalreporter.write(table(rows))
 
 
+@pytest.fixture(scope="session")
+def gpu_mode(request):
+    """The mode that makes the strongest peer on this GPU."""
+    return request.config.getoption("--compile-mode") or fastest_mode(Layer.of("cuda", 128))
+
+
 @pytest.fixture
-def compiled(request):
+def compiled():
     torch.compiler.reset()
-    mode = request.config.getoption("--compile-mode")
-    return lambda module, mode=mode: torch.compile(module, mode=mode, dynamic=False)
+    return compile_peer
 
 
 @pytest.fixture
@@ -41,7 +51,8 @@ def race(benchmark, request):
     """
     torch.manual_seed(0)
 
-    def run(work, device, contenders, at_least=None, at_most_gib=None, rounds=7, repeats=5, **facts):
+    def run(work, device, contenders, at_least=None, at_most_gib=None, rounds=7, repeats=None, **facts):
+        repeats = repeats or (5 if device == "cuda" else 1)
         try:
             times, peaks = take_turns(
                 benchmark, contenders, device, rounds, repeats, request.config.getoption("--slowdown")

@@ -62,7 +62,6 @@ def peak_bytes(work, device):
 
 def take_turns(benchmark, contenders, device, rounds, repeats, slowdown):
     """Median seconds and peak bytes by name. pytest-benchmark records "ours", for saved runs."""
-    repeats = repeats if device == "cuda" else 1
     times, peaks = {name: [] for name in contenders}, {}
     for name, work in contenders.items():
         work()

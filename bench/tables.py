@@ -24,7 +24,8 @@ def table(rows):
             ours = row["seconds"]["ours"]
             for name, seconds in row["seconds"].items():
                 peak, bar = row["bytes"][name], row["bars"].get(name)
-                cells = [row["work"] if name == "ours" else "", name, f"{1e3 * seconds:,.1f}"]
+                mode = f" ({row['mode']})" if "mode" in row and name.startswith("compiled") else ""
+                cells = [row["work"] if name == "ours" else "", name + mode, f"{1e3 * seconds:,.1f}"]
                 cells += [
                     "" if peak is None else f"{peak / 2**20:,.0f}",
                     "" if name.startswith("ours") else f"{seconds / ours:.2f}x",

@@ -25,8 +25,8 @@ def test_peers_compute_what_we_do():
         )
 
 
-@pytest.mark.parametrize(("features", "width", "rounds"), [(2048, 512, 5), (40, 64, 61)])
-def test_cpu(race, compiled, features, width, rounds):
+@pytest.mark.parametrize(("features", "width", "rounds", "repeats"), [(2048, 512, 5, 1), (40, 64, 21, 10)])
+def test_cpu(race, compiled, features, width, rounds, repeats):
     layer = Layer.of("cpu", 32, features=features, width=width)
     contenders = {
         "ours": layer.graph(),
@@ -36,8 +36,14 @@ def test_cpu(race, compiled, features, width, rounds):
         "authors'": layer.convolutional(),
     }
     calls = {name: layer.call(module) for name, module in contenders.items()}
-    facts = {"floor": layer.floor()} if width == 512 else {}
-    race(f"Layer, 32 videos, D {features}, width {width}", "cpu", calls, {"eager": 1.6}, 0.5, rounds, **facts)
+    race(f"Layer, 32 videos, D {features}, width {width}", "cpu", calls, {"eager": 1.6}, 0.5, rounds, repeats)
+
+
+def test_cpu_stays_close_to_its_products(race):
+    """The tight guard. Unlike the other peers, this one follows the processor as we do."""
+    layer = Layer.of("cpu", 32)
+    calls = {"ours": layer.call(layer.graph()), "products alone": layer.products()}
+    race("Layer, 32 videos", "cpu", calls, {"products alone": 0.7}, rounds=9, floor=layer.floor())
 
 
 @pytest.mark.parametrize(
@@ -96,16 +102,16 @@ def test_against_batch_size(race, device, videos):
     ],
     ids=["128", "256", "no-dropout", "inference", "portable"],
 )
-def test_gpu(race, compiled, work, layer, backend, bar, gib):
+def test_gpu(race, gpu_mode, compiled, work, layer, backend, bar, gib):
     contenders = {
         "ours": layer.graph(backend=backend),
         "eager": layer.plain(),
-        "compiled": compiled(layer.plain()),
+        "compiled": compiled(layer.plain(), gpu_mode),
     }
     if work == "128 videos":
-        contenders["compiled, skipping channels"] = compiled(layer.graph(backend="reference"))
+        contenders["compiled, skipping channels"] = compiled(layer.graph(backend="reference"), gpu_mode)
     calls = {name: layer.call(module) for name, module in contenders.items()}
-    race(f"Layer, {work}", "cuda", calls, {"compiled": bar}, gib, floor=layer.floor())
+    race(f"Layer, {work}", "cuda", calls, {"compiled": bar}, gib, floor=layer.floor(), mode=gpu_mode)
 
 
 @gpu
@@ -127,7 +133,7 @@ def test_gpu_with_float32_and_default_settings(race):
     ],
     ids=str,
 )
-def test_gpu_at_other_shapes(race, compiled, shape):
+def test_gpu_at_other_shapes(race, gpu_mode, compiled, shape):
     layer = Layer("cuda", *shape)
-    calls = {"ours": layer.call(layer.graph()), "compiled": layer.call(compiled(layer.plain()))}
-    race(describe(layer), "cuda", calls, {"compiled": 1.2})
+    calls = {"ours": layer.call(layer.graph()), "compiled": layer.call(compiled(layer.plain(), gpu_mode))}
+    race(describe(layer), "cuda", calls, {"compiled": 1.2}, mode=gpu_mode)

@@ -34,14 +34,16 @@ def test_cpu_step(race, method):
 @gpu
 @each_method
 @pytest.mark.parametrize(("videos", "bar"), [(128, 1.7), (32, 2.0)])
-def test_gpu_step(race, compiled, method, videos, bar):
+def test_gpu_step(race, gpu_mode, compiled, method, videos, bar):
     step = partial(training_step, "cuda", videos, method=method)
-    peer = step(compiled if videos == 128 else partial(compiled, mode="default"), plain=True)
+    mode = gpu_mode if videos == 128 else "default"
+    peer = step(partial(compiled, mode=mode), plain=True)
     race(
         f"{method.upper()} step, {videos} videos",
         "cuda",
         {"ours": step(), "compiled": peer},
         {"compiled": bar},
+        mode=mode,
     )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from measure import seconds
 from peers import Convolutional, with_plain_edges
+from torch import nn
 
 from abg_fast import Domain, FrameBipartiteGraph, TrainConfig
 from abg_fast.training.step import Step
@@ -53,11 +54,26 @@ class Layer:
         half = self.bfloat16 and self.device == "cuda"
 
         def work():
+            torch.compiler.cudagraph_mark_step_begin()  # for peers that replay CUDA graphs
             with torch.set_grad_enabled(self.training), torch.autocast(self.device, torch.bfloat16, half):
                 _, sources, targets = module(*sides)
             if self.training:
                 loss = sources[-1].float().square().mean() + targets[-1].float().square().mean()
                 torch.autograd.grad(loss, [*sides, *module.parameters()])
+
+        return work
+
+    def products(self, slab=2560):
+        """The kept channels' products and their gradients, with nothing in between. For CPUs."""
+        h1, h2 = (round((1 - self.dropout) * width) for width in (2 * self.width, self.width))
+        layers = nn.Sequential(nn.Conv2d(self.features, h1, 1, bias=False), nn.Conv2d(h1, h2, 1, bias=False))
+        layers.to(memory_format=torch.channels_last)
+        pairs, grad = (torch.randn(1, 1, slab, width).permute(0, 3, 1, 2) for width in (self.features, h2))
+        pairs.requires_grad_()
+
+        def work():
+            for _ in range(self.sources * self.targets // slab):
+                torch.autograd.grad(layers(pairs), [pairs, *layers.parameters()], grad)
 
         return work
 
@@ -73,6 +89,23 @@ class Layer:
         products = (lambda: a @ a.T, lambda: torch.conv2d(image, a[..., None, None]))
         best = min(seconds(product, self.device, 3) for product in products for _ in range(4))
         return self.sources * self.targets * per_pair * best / (2 * size**3)
+
+
+def compile_peer(module, mode="default"):
+    return torch.compile(module, mode=mode, dynamic=False)
+
+
+def fastest_mode(layer):
+    """The mode of torch.compile in which the plain formula runs `layer` fastest."""
+
+    def timed(mode):
+        torch.compiler.reset()
+        work = layer.call(compile_peer(layer.plain(), mode))
+        return min(seconds(work, layer.device, 5) for _ in range(4))  # the first compiles and captures
+
+    best = min(("default", "reduce-overhead", "max-autotune"), key=timed)
+    torch.compiler.reset()
+    return best
 
 
 def random_domain(videos, features=2048, frames=8, seed=0):
@@ -92,6 +125,7 @@ def training_step(device, videos, compiler=None, plain=False, **options):
     stream = enumerate(batches(task, config, world, True, 0))
 
     def work():
+        torch.compiler.cudagraph_mark_step_begin()
         number, batch = next(stream)
         step(number, 0.01, *batch)
 

@@ -76,6 +76,9 @@ class CudaOps(TorchOps):
     row_normalizers = staticmethod(normalize.row_normalizers)
     edges = staticmethod(normalize.edges)
 
+    def arranged(self, weight: Tensor) -> Tensor:
+        return weight
+
     def score_sums(self, grad: Tensor, z2: Tensor, affine: Tensor) -> Tensor:
         return _norm_sums(grad, z2, affine)
 

@@ -8,6 +8,7 @@ other is computed again whenever it is needed, and rounds the same way each time
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -93,6 +94,14 @@ class _Passes:
     def settle_second(self, statistics: Statistics, batch: bool) -> None:
         self.second.settle(statistics, self.settings.pairs if batch else None, feeds_product=False)
 
+    @cached_property
+    def w1(self) -> Tensor:
+        return self.ops.arranged(self.first.weight)
+
+    @cached_property
+    def w2(self) -> Tensor:
+        return self.ops.arranged(self.second.weight)
+
     def slabs(self) -> Iterator[slice]:
         step = self.plan.slab
         return (slice(first, min(first + step, self.n)) for first in range(0, self.n, step))
@@ -115,14 +124,10 @@ class _Passes:
         return rows.stop * self.m <= len(kept)
 
     def project(self, rows: slice, out: Tensor, measure: bool = False) -> Tensor | None:
-        return self.ops.project(
-            self.source[rows], self.target, self.first.weight, self.first.centre, out, measure
-        )
+        return self.ops.project(self.source[rows], self.target, self.w1, self.first.centre, out, measure)
 
     def hidden(self, z1: Tensor, out: Tensor, measure: bool = False) -> Tensor | None:
-        return self.ops.hidden(
-            z1, self.first.operand_affine, self.second.weight, self.second.centre, out, measure
-        )
+        return self.ops.hidden(z1, self.first.operand_affine, self.w2, self.second.centre, out, measure)
 
     def z1(self, kept: Tensor, rows: slice, filled: bool = True) -> Tensor:
         out = self.place(kept, rows)
@@ -192,9 +197,7 @@ def forward(
             ops.score(z2, second.affine, run.w, out)
         else:
             z1 = run.z1(kept1, rows, batch1 or batch2)
-            ops.hidden_score(
-                z1, first.operand_affine, second.weight, second.centre, second.affine, run.w, out
-            )
+            ops.hidden_score(z1, first.operand_affine, run.w2, second.centre, second.affine, run.w, out)
     return logits, Saved(torch.stack(first.statistics), torch.stack(second.statistics), kept1, kept2)
 
 

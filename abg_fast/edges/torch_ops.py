@@ -75,6 +75,10 @@ def _store(z: Tensor, out: Tensor, measure: bool) -> Tensor | None:
 
 
 class TorchOps:
+    def arranged(self, weight: Tensor) -> Tensor:
+        """`weight` laid out for the forward products. oneDNN is a tenth faster with its columns contiguous."""
+        return weight.T.contiguous().T if _suits_onednn(weight) else weight
+
     def project(
         self, source: Tensor, target: Tensor, weight: Tensor, centre: Tensor, out: Tensor, measure: bool
     ) -> Tensor | None:
@@ -145,7 +149,8 @@ class TorchOps:
         if not _suits_onednn(a):
             return a.T @ b
         # As the weight gradient of a 1x1 convolution, the one form in which oneDNN takes aᵀ uncopied.
-        images = (x.view(1, len(x), 1, -1).permute(0, 3, 1, 2) for x in (a, b))
+        # An image of one row is up to a quarter faster than one of one column.
+        images = (x.view(1, 1, *x.shape).permute(0, 3, 1, 2) for x in (a, b))
         weight = a.new_empty(a.shape[1], 1, 1, b.shape[1]).permute(0, 3, 1, 2)
         plain = ([1, 1], [0, 0], [1, 1], False, [0, 0], 1)  # stride, padding, dilation, ..., groups
         return torch.ops.aten.convolution_backward(*images, weight, None, *plain, [False, True, False])[
