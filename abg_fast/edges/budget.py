@@ -43,8 +43,8 @@ class Plan(NamedTuple):
     bytes: int  # what all of that takes
 
 
-def is_fused(backend: str) -> bool:
-    """Whether the backward pass keeps dZ2, rather than a gradient as wide as Z1."""
+def _is_fused(backend: str) -> bool:
+    """Whether these are Hopper's kernels, whose backward pass keeps dZ2 and no gradient as wide as Z1."""
     return backend == "cuda"
 
 
@@ -72,7 +72,7 @@ def row_scratch(shape: Shape, operand: torch.dtype, backend: str) -> int:
     _, targets, d, h1, h2 = padded_shape(shape, backend)
     if backend == "torch":
         return targets * sum_type(operand).itemsize * (5 * h1 + 4 * h2 + 3 * d)
-    unfused = 0 if is_fused(backend) else h1 + d  # the activations, and |s - t| or its gradient
+    unfused = 0 if _is_fused(backend) else h1 + d  # the activations, and |s - t| or its gradient
     return targets * operand.itemsize * (2 * h1 + 2 * h2 + d // 16 + unfused)
 
 
@@ -117,12 +117,12 @@ def make_plan(
     if not backward:
         return Plan(slab, 0, 0, 0, columns=m, bytes=slab * scratch)
     used, kept, full = slab * scratch, [], False
-    for channels in (h2, h1, h2 if is_fused(backend) else h1):
+    for channels in (h2, h1, h2 if _is_fused(backend) else h1):
         row = m * channels * operand.itemsize
         rows = 0 if full else n if used + n * row <= budget else (budget - used) // row // slab * slab
         used, full = used + rows * row, rows < n
         kept.append(rows)
-    if not is_fused(backend) or full:
+    if not _is_fused(backend) or full:
         return Plan(slab, z1=kept[1], z2=kept[0], grad=kept[2], columns=m, bytes=used)
     # The only scratch left is dZ1 and partial sums, so slabs can grow. Half the rows at a time keep
     # dZ1 from adding more than a quarter to what is kept.

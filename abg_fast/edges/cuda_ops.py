@@ -16,7 +16,7 @@ from ..kernels.project import project
 from ..kernels.score import score
 from . import extension
 from .extension import TYPES, call
-from .torch_ops import Hidden, TorchOps
+from .torch_ops import Hidden, HiddenSums, TorchOps
 
 _MOST_SPLITS = 16
 _ROWS_PER_SPLIT = 8  # at least, to repay loading a tile's target rows
@@ -82,20 +82,20 @@ class CudaOps(TorchOps):
     def score_sums(self, grad: Tensor, z2: Tensor, affine: Tensor) -> Tensor:
         return _norm_sums(grad, z2, affine)
 
-    def score_grad(self, grad: Tensor, z2: Tensor, affine: Tensor, terms: Tensor, out: Tensor) -> None:
-        call("norm_grad", z2, _norm(grad, z2, affine), terms, out)
+    def score_grad(self, grad: Tensor, z2: Tensor, affine: Tensor, terms: Tensor) -> Tensor:
+        dz2 = torch.empty_like(z2)
+        call("norm_grad", z2, _norm(grad, z2, affine), terms, dz2)
+        return dz2
 
-    def carry(self, dz2: Tensor, layer: Hidden, carried: Tensor) -> None:
+    def carry(self, dz2: Tensor, layer: Hidden) -> Tensor:
         """The gradient of the activations. Applying the slope again costs less than writing v."""
-        torch.mm(dz2, layer.weight, out=carried)
+        return dz2 @ layer.weight
 
-    def hidden_sums(
-        self, dz2: Tensor, layer: Hidden, carried: Tensor, weight_grad: bool
-    ) -> tuple[Tensor, Tensor | None]:
-        self.carry(dz2, layer, carried)
+    def hidden_sums(self, dz2: Tensor, layer: Hidden, weight_grad: bool) -> HiddenSums:
+        carried = self.carry(dz2, layer)
         active = torch.empty_like(carried) if weight_grad else None
         sums = _norm_sums(carried, layer.z1, layer.affine, active)
-        return sums, None if active is None else self.outer_sum(dz2, active)
+        return HiddenSums(carried, sums, None if active is None else self.outer_sum(dz2, active))
 
     def hidden_grad(self, carried: Tensor, layer: Hidden, terms: Tensor) -> Tensor:
         call("norm_grad", carried, _norm(carried, layer.z1, layer.affine), terms, carried)
@@ -130,17 +130,12 @@ class CudaOps(TorchOps):
 
 
 class HopperOps(CudaOps):
-    """For sm_90 and half types: |s - t|, the activations and their gradients never reach memory.
+    """For sm_90 and half types: |s - t|, the activations and their gradients never reach memory."""
 
-    What it carries is dZ2, which the schedule has already written there.
-    """
+    def carry(self, dz2: Tensor, layer: Hidden) -> Tensor:
+        return dz2
 
-    def carry(self, dz2: Tensor, layer: Hidden, carried: Tensor) -> None:
-        assert carried is dz2
-
-    def hidden_sums(
-        self, dz2: Tensor, layer: Hidden, carried: Tensor, weight_grad: bool
-    ) -> tuple[Tensor, Tensor | None]:
+    def hidden_sums(self, dz2: Tensor, layer: Hidden, weight_grad: bool) -> HiddenSums:
         (h2, h1), tile = layer.weight.shape, extension.library().CHANNEL_TILE
         blocks, processors = cdiv(h1, tile) * cdiv(h2, tile), tiles.machine_of(dz2.device).processors
         splits = _splits(blocks, cdiv(len(dz2), _PAIRS_PER_ROW), processors)
@@ -149,7 +144,7 @@ class HopperOps(CudaOps):
         # dZ2's products with the slope and with slope·z1. An activation is slope·(scale·z1 + shift).
         products, (scale, shift) = parts.sum(0), layer.affine[..., None]
         dw2 = (products[0] * shift).addcmul_(products[1], scale).T if weight_grad else None
-        return (products * layer.weight.T).sum(2), dw2
+        return HiddenSums(dz2, (products * layer.weight.T).sum(2), dw2)
 
     def hidden_grad(self, carried: Tensor, layer: Hidden, terms: Tensor) -> Tensor:
         (h2, h1), dz1 = layer.weight.shape, torch.empty_like(layer.z1)

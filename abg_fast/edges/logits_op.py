@@ -17,8 +17,9 @@ _COUNT = len(Inputs._fields)
 @contextmanager
 def on_device_of(x: Tensor) -> Iterator[None]:
     """Make the tensor's device current, and suspend autocast, which stays on inside a custom op."""
+    kind = x.device.type
     with (
-        torch.autocast(x.device.type, enabled=False),
+        torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext(),
         torch.cuda.device(x.device) if x.is_cuda else nullcontext(),
     ):
         yield

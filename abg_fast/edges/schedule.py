@@ -7,7 +7,6 @@ those sums are what divide the work into passes. A slab that the plan keeps is c
 other is computed again whenever it is needed, and rounds the same way each time.
 """
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .backends import slab_ops
-from .budget import Plan, Shape, is_fused, padded_shape
+from .budget import Plan, Shape, padded_shape
 from .precision import HALF_TYPES, OPERAND_BITS, Gain
 from .stage import Stage, Statistics
 from .torch_ops import SLOPE, Hidden
@@ -102,9 +101,12 @@ class _Passes:
     def w2(self) -> Tensor:
         return self.ops.arranged(self.second.weight)
 
-    def slabs(self) -> Iterator[slice]:
-        step = self.plan.slab
-        return (slice(first, min(first + step, self.n)) for first in range(0, self.n, step))
+    def slabs(self, backwards: bool = False) -> list[slice]:
+        """Passes alternate in direction, so that each starts with what the last one left in cache."""
+        firsts = range(0, self.n, self.plan.slab)
+        return [
+            slice(first, min(first + self.plan.slab, self.n)) for first in firsts[:: -1 if backwards else 1]
+        ]
 
     def pairs(self, rows: slice) -> slice:
         return slice(rows.start * self.m, rows.stop * self.m)
@@ -177,7 +179,7 @@ def forward(
         sample = sample if batch1 else sample + (sample_centre - first.centre)
         second.aim(F.leaky_relu(first.affine[1].addcmul(sample, first.affine[0]), SLOPE))
         moments = None
-        for rows in run.slabs():
+        for rows in run.slabs(backwards=True):
             moments = _add(
                 moments, run.hidden(run.z1(kept1, rows, batch1), run.place(kept2, rows), measure=True)
             )
@@ -221,31 +223,29 @@ def backward(
 
     # B1: the sums of BN2's backward.
     sums = None
-    for rows in run.slabs():
+    for rows in run.slabs(backwards=True):
         sums = _add(sums, ops.score_sums(g[run.pairs(rows)], run.z2(saved, rows), second.affine))
     assert sums is not None
     found, terms2, dz2_gain = second.backward(sums, gain, lambda: 1.0, settings.group, run.w)
     grads["vectors2"] = torch.cat([found * run.w, (found * x.vectors2[:2]).sum(0, keepdim=True)])
 
-    fused, reaches_first = is_fused(settings.backend), bool(wants & {"source", "target", "w1"})
-    kept = run.empty(plan.grad if reaches_first else 0, run.h2 if fused else run.h1)
+    def hidden(rows: slice) -> Hidden:
+        return Hidden(run.z1(saved.z1, rows), first.affine, second.weight)
 
-    def slab(rows: slice) -> tuple[Hidden, Tensor]:
-        """The second layer at these rows, and the place of what B2 carries over to B3."""
-        return Hidden(run.z1(saved.z1, rows), first.affine, second.weight), run.place(kept, rows)
-
-    def dz2(rows: slice, layer: Hidden, carried: Tensor) -> Tensor:
-        out = carried if fused else run.empty(rows.stop - rows.start, run.h2)
-        ops.score_grad(g[run.pairs(rows)], run.z2(saved, rows, layer.z1), second.affine, terms2, out)
-        return out
+    def dz2(rows: slice, layer: Hidden) -> Tensor:
+        return ops.score_grad(g[run.pairs(rows)], run.z2(saved, rows, layer.z1), second.affine, terms2)
 
     # B2: dW2 and the sums of BN1's backward.
+    reaches_first = bool(wants & {"source", "target", "w1"})
+    kept: dict[int, Tensor] = {}  # by first row
     sums = dw2 = None
     for rows in run.slabs():
-        layer, carried = slab(rows)
-        sums_part, dw2_part = ops.hidden_sums(dz2(rows, layer, carried), layer, carried, "w2" in wants)
-        sums, dw2 = _add(sums, sums_part), _add(dw2, dw2_part) if "w2" in wants else None
-        del layer, carried  # or two slabs would be alive at once
+        layer = hidden(rows)
+        part = ops.hidden_sums(dz2(rows, layer), layer, "w2" in wants)
+        sums, dw2 = _add(sums, part.sums), _add(dw2, part.dw2) if "w2" in wants else None
+        if reaches_first and rows.stop <= plan.grad:
+            kept[rows.start] = part.carried
+        del layer, part  # or two slabs would be alive at once
     assert sums is not None
     v_gain = dz2_gain.times(second.weight_gain)
     grads["vectors1"], terms1, dz1_gain = first.backward(
@@ -257,17 +257,17 @@ def backward(
     # B3: dW1, ds and dt.
     # ds is allocated whole: pieces left between the slabs' scratch would fragment a CPU's heap.
     ds, dt, dw1 = torch.empty_like(x.source), None, None
-    for rows in run.slabs() if reaches_first else ():
-        layer, carried = slab(rows)
-        if not run.holds(kept, rows):
-            ops.carry(dz2(rows, layer, carried), layer, carried)
+    for rows in run.slabs(backwards=True) if reaches_first else ():
+        layer = hidden(rows)
+        carried = kept.pop(rows.start) if rows.start in kept else ops.carry(dz2(rows, layer), layer)
         dz1 = ops.hidden_grad(carried, layer, terms1)
+        del layer, carried
         if "w1" in wants:
             dw1 = _add(dw1, ops.weight_grad(dz1, run.source[rows], run.target))
         if wants & {"source", "target"}:
             ds[rows], dt_part = ops.input_grad(dz1, first.weight, x.source[rows], x.target)
             dt = _add(dt, dt_part)
-        del layer, carried, dz1
+        del dz1
     if dw1 is not None:
         grads["w1"] = dz1_gain.times(first.input_gain).undo(dw1)
     if dt is not None:

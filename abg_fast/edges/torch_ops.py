@@ -23,6 +23,12 @@ class Hidden(NamedTuple):
     weight: Tensor  # (H2, H1)
 
 
+class HiddenSums(NamedTuple):
+    carried: Tensor  # as from `carry`
+    sums: Tensor  # (2, H1): Σv and Σv·z1
+    dw2: Tensor | None  # (H2, H1), if asked for
+
+
 def _suits_onednn(x: Tensor) -> bool:
     """Float32 on a CPU goes to oneDNN, as convolutions do: on AMD it has twice MKL's rate."""
     onednn = torch.backends.mkldnn
@@ -64,9 +70,15 @@ def _through_leaky_relu(grad: Tensor, y: Tensor, out: Tensor) -> Tensor:
     return torch.ops.aten.leaky_relu_backward.grad_input(grad.expand_as(y), y, SLOPE, False, grad_input=out)
 
 
-def _apply_terms(u: Tensor, z: Tensor, terms: Tensor, out: Tensor) -> Tensor:
-    """out = terms[0]·u + terms[1]·z + terms[2], written over the float32 or wider u on the way."""
-    return torch.addcmul(torch.addcmul(terms[2], u, terms[0], out=u), z, terms[1], out=out)
+def _back_through(dz: Tensor, weight: Tensor, y: Tensor) -> Tensor:
+    """(dz weight) · leaky_relu'(y)."""
+    grad = _linear(dz, weight.T)
+    return _through_leaky_relu(grad, y, grad)
+
+
+def _apply_terms(u: Tensor, z: Tensor, terms: Tensor) -> Tensor:
+    """terms[0]·u + terms[1]·z + terms[2] in the type of z. It overwrites u, which is float32 or wider."""
+    return torch.addcmul(terms[2], u, terms[0], out=u).addcmul_(z, terms[1]).to(z.dtype)
 
 
 def _store(z: Tensor, out: Tensor, measure: bool) -> Tensor | None:
@@ -76,7 +88,7 @@ def _store(z: Tensor, out: Tensor, measure: bool) -> Tensor | None:
 
 class TorchOps:
     def arranged(self, weight: Tensor) -> Tensor:
-        """`weight` laid out for the forward products. oneDNN is a tenth faster with its columns contiguous."""
+        """`weight` laid out for the forward products. oneDNN gains a tenth from contiguous columns."""
         return weight.T.contiguous().T if _suits_onednn(weight) else weight
 
     def project(
@@ -115,31 +127,27 @@ class TorchOps:
         y = _normalized(z2, affine)
         return _column_sums(_through_leaky_relu(grad[:, None], y, y), _wide(z2))
 
-    def score_grad(self, grad: Tensor, z2: Tensor, affine: Tensor, terms: Tensor, out: Tensor) -> None:
-        """out = dZ2 = terms[0]·u + terms[1]·z2 + terms[2], with u as in `score_sums`."""
+    def score_grad(self, grad: Tensor, z2: Tensor, affine: Tensor, terms: Tensor) -> Tensor:
+        """dZ2 = terms[0]·u + terms[1]·z2 + terms[2], with u as in `score_sums`."""
         y = _normalized(z2, affine)
-        _apply_terms(_through_leaky_relu(grad[:, None], y, y), z2, terms, out)
+        return _apply_terms(_through_leaky_relu(grad[:, None], y, y), z2, terms)
 
-    def carry(self, dz2: Tensor, layer: Hidden, carried: Tensor) -> None:
-        """Fill `carried` with what `hidden_grad` needs of v = (dz2 weight) · leaky_relu'(affine(z1)).
+    def carry(self, dz2: Tensor, layer: Hidden) -> Tensor:
+        """What `hidden_grad` needs of v = (dz2 weight) · leaky_relu'(affine(z1)).
 
         Each backend chooses what that is: here, v itself.
         """
-        signs = _normalized(layer.z1, layer.affine).to(dz2.dtype)
-        _through_leaky_relu(_linear(dz2, layer.weight.T), signs, carried)
+        return _back_through(dz2, layer.weight, _normalized(layer.z1, layer.affine).to(dz2.dtype))
 
-    def hidden_sums(
-        self, dz2: Tensor, layer: Hidden, carried: Tensor, weight_grad: bool
-    ) -> tuple[Tensor, Tensor | None]:
-        """Do `carry`, and return Σv and Σv·z1, (2, H1). With `weight_grad`, return dW2 too."""
+    def hidden_sums(self, dz2: Tensor, layer: Hidden, weight_grad: bool) -> HiddenSums:
         active = _active(layer.z1, layer.affine).to(dz2.dtype)
-        _through_leaky_relu(_linear(dz2, layer.weight.T), active, carried)
-        sums = _column_sums(_wide(carried), _wide(layer.z1))
-        return sums, self.outer_sum(dz2, active) if weight_grad else None
+        dw2 = self.outer_sum(dz2, active) if weight_grad else None
+        v = _back_through(dz2, layer.weight, active)
+        return HiddenSums(v, _column_sums(_wide(v), _wide(layer.z1)), dw2)
 
     def hidden_grad(self, carried: Tensor, layer: Hidden, terms: Tensor) -> Tensor:
         """dZ1 = terms[0]·v + terms[1]·z1 + terms[2]. It may be written over `carried`."""
-        return _apply_terms(_wide(carried), layer.z1, terms, carried)
+        return _apply_terms(_wide(carried), layer.z1, terms)
 
     def outer_sum(self, a: Tensor, b: Tensor) -> Tensor:
         """aᵀ b, in float32 or wider."""

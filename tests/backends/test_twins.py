@@ -101,10 +101,7 @@ def test_score_backward(draw, n, m, d, h, dtype):
     ops, terms = slab_ops("cuda"), draw(3, h)
     args = draw(n * m), draw(n * m, h, dtype=dtype), draw(2, h)
     assert_close(ops.score_sums(*args), TWIN.score_sums(*args), torch.float32)
-    ours, twins = (
-        filled(lambda out, o=o: o.score_grad(*args, terms, out), args[1], n * m, h)[0] for o in (ops, TWIN)
-    )
-    assert_close(ours, twins, dtype)
+    assert_close(ops.score_grad(*args, terms), TWIN.score_grad(*args, terms), dtype)
 
 
 @each_type
@@ -115,19 +112,16 @@ def test_hidden_backward(backward, draw, pairs, h1, h2, dtype):
     """Against the twin in float64, since each form rounds at its own places."""
     dz2, terms = draw(pairs, h2, dtype=dtype), draw(3, h1)
     layer = Hidden(draw(pairs, h1, dtype=dtype), draw(2, h1), draw(h2, h1, dtype=dtype) / 8)
-    exact, v = Hidden(*(x.double() for x in layer)), torch.empty_like(layer.z1, dtype=torch.float64)
-    want = *TWIN.hidden_sums(dz2.double(), exact, v, True), TWIN.hidden_grad(v, exact, terms.double())
+    exact = Hidden(*(x.double() for x in layer))
+    ours, twins = backward.hidden_sums(dz2, layer, True), TWIN.hidden_sums(dz2.double(), exact, True)
+    for got, want in zip((*ours.sums, ours.dw2), (*twins.sums, twins.dw2), strict=True):
+        assert_close(got, want, dtype)
+    dz1 = backward.hidden_grad(ours.carried, layer, terms)
+    assert_close(dz1, TWIN.hidden_grad(twins.carried, exact, terms.double()), dtype)
 
-    carried, again = (dz2 if backward is slab_ops("cuda") else torch.empty_like(layer.z1) for _ in range(2))
-    sums, dw2 = backward.hidden_sums(dz2, layer, carried, True)
-    dz1 = backward.hidden_grad(carried, layer, terms)
-    for ours, twins in zip((*sums, dw2, dz1), (*want[0], *want[1:]), strict=True):
-        assert_close(ours, twins, dtype)
-
-    backward.carry(dz2, layer, again)
-    assert torch.equal(backward.hidden_grad(again, layer, terms), dz1)
-    alone, nothing = backward.hidden_sums(dz2, layer, again, False)
-    assert nothing is None and torch.equal(alone, sums)
+    assert torch.equal(backward.hidden_grad(backward.carry(dz2, layer), layer, terms), dz1)
+    alone = backward.hidden_sums(dz2, layer, False)
+    assert alone.dw2 is None and torch.equal(alone.sums, ours.sums)
 
 
 @each_type
