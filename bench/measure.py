@@ -69,10 +69,20 @@ def take_turns(benchmark, contenders, device, rounds, repeats, slowdown):
         for _ in range(repeats - 1):
             work()
 
-    def turn(*names):
-        for name in names:
-            times[name].append(seconds(contenders[name], device, repeats, slowdown * (name == "ours")))
+    def settle(name):
+        if repeats > 1:  # the last contender left the caches and the heap its own way
+            contenders[name]()
 
-    peers = [name for name in contenders if name != "ours"]
-    benchmark.pedantic(turn, setup=lambda: (turn(*peers) or ("ours",), {}), rounds=rounds)
+    def turn(name):
+        times[name].append(seconds(contenders[name], device, repeats, slowdown * (name == "ours")))
+
+    def peers_first():
+        for name in contenders:
+            if name != "ours":
+                settle(name)
+                turn(name)
+        settle("ours")
+        return ("ours",), {}
+
+    benchmark.pedantic(turn, setup=peers_first, rounds=rounds)
     return {name: statistics.median(found) for name, found in times.items()}, peaks
