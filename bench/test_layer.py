@@ -43,7 +43,14 @@ def test_cpu_stays_close_to_its_products(race):
     """The tight guard. Unlike the other peers, this one follows the processor as we do."""
     layer = Layer.of("cpu", 32)
     calls = {"ours": layer.call(layer.graph()), "products alone": layer.products()}
-    race("Layer, 32 videos", "cpu", calls, {"products alone": 0.7}, rounds=9, floor=layer.floor())
+    race(
+        "Layer, 32 videos, beside its products",
+        "cpu",
+        calls,
+        {"products alone": 0.7},
+        rounds=9,
+        floor=layer.floor(),
+    )
 
 
 @pytest.mark.parametrize(
