@@ -27,6 +27,10 @@ def _floats(like: Tensor, *shape: int) -> Tensor:
     return like.new_empty(shape, dtype=torch.float32)
 
 
+def _processors(x: Tensor) -> int:
+    return tiles.machine_of(x.device).processors
+
+
 def _norm(grad: Tensor, z: Tensor, affine: Tensor) -> tuple[Any, ...]:
     return TYPES[z.dtype], grad.ndim == 1, grad, z, affine, *z.shape
 
@@ -57,10 +61,7 @@ def _splits(blocks: int, rows: int, resident: int) -> int:
 
 def _input_grads(source: Tensor, target: Tensor, per_processor: int) -> tuple[Tensor, Tensor, int]:
     library, (m, d) = extension.library(), target.shape
-    strips, resident = (
-        cdiv(m, library.TARGET_TILE),
-        per_processor * tiles.machine_of(source.device).processors,
-    )
+    strips, resident = cdiv(m, library.TARGET_TILE), per_processor * _processors(source)
     splits = _splits(strips * cdiv(d, library.INPUT_TILE), len(source), resident)
     return _floats(source, strips, *source.shape), _floats(source, splits, m, d), splits
 
@@ -137,8 +138,7 @@ class HopperOps(CudaOps):
 
     def hidden_sums(self, dz2: Tensor, layer: Hidden, weight_grad: bool) -> HiddenSums:
         (h2, h1), tile = layer.weight.shape, extension.library().CHANNEL_TILE
-        blocks, processors = cdiv(h1, tile) * cdiv(h2, tile), tiles.machine_of(dz2.device).processors
-        splits = _splits(blocks, cdiv(len(dz2), _PAIRS_PER_ROW), processors)
+        splits = _splits(cdiv(h1, tile) * cdiv(h2, tile), cdiv(len(dz2), _PAIRS_PER_ROW), _processors(dz2))
         parts = _floats(dz2, splits, 2, h1, h2)
         call("hopper_hidden_sums", dz2, _hidden(dz2, layer), parts, splits)
         # dZ2's products with the slope and with slope·z1. An activation is slope·(scale·z1 + shift).
@@ -148,19 +148,15 @@ class HopperOps(CudaOps):
 
     def hidden_grad(self, carried: Tensor, layer: Hidden, terms: Tensor) -> Tensor:
         (h2, h1), dz1 = layer.weight.shape, torch.empty_like(layer.z1)
-        blocks, processors = (
-            cdiv(h1, extension.library().HIDDEN_TILE),
-            tiles.machine_of(dz1.device).processors,
-        )
         weight = layer.weight.T.view(-1, 4, 4, 2, h2).transpose(1, 2).contiguous()  # see csrc/launches.h
-        splits = max(1, processors // blocks)
+        splits = max(1, _processors(dz1) // cdiv(h1, extension.library().HIDDEN_TILE))
         call("hopper_hidden_grad", dz1, _hidden(carried, layer), weight, terms, dz1, splits)
         return dz1
 
     def weight_grad(self, dz: Tensor, source: Tensor, target: Tensor) -> Tensor:
         library, d, h = extension.library(), source.shape[1], dz.shape[1]
         blocks = cdiv(d, library.WEIGHT_TILE) * cdiv(h, library.CHANNEL_TILE)
-        splits = _splits(blocks, len(source), tiles.machine_of(dz.device).processors)
+        splits = _splits(blocks, len(source), _processors(dz))
         dw = _floats(dz, splits, d, h)
         call("hopper_weight_grad", dz, _pairs(dz, source, target), dz, h, dw, splits)
         return dw.sum(0).T

@@ -119,10 +119,8 @@ class EdgeNetwork(nn.Module):
     ) -> Plan:
         """How a call of this size would spend the budget, in the module's present mode."""
         widths = self._kept(self.norm1.num_features), self._kept(self.norm2.num_features)
-        shape, backend = (
-            Shape(sources, targets, self.in_features, *widths),
-            choose_backend(self.backend, device, operand),
-        )
+        shape = Shape(sources, targets, self.in_features, *widths)
+        backend = choose_backend(self.backend, device, operand)
         return plan_within(self.memory_budget, self.budget_share, shape, operand, backend, device, backward)
 
     def _kept(self, channels: int) -> int:

@@ -70,6 +70,12 @@ def _through_leaky_relu(grad: Tensor, y: Tensor, out: Tensor) -> Tensor:
     return torch.ops.aten.leaky_relu_backward.grad_input(grad.expand_as(y), y, SLOPE, False, grad_input=out)
 
 
+def _through_score(grad: Tensor, z2: Tensor, affine: Tensor) -> Tensor:
+    """grad (P) · leaky_relu'(affine(z2))."""
+    y = _normalized(z2, affine)
+    return _through_leaky_relu(grad[:, None], y, y)
+
+
 def _back_through(dz: Tensor, weight: Tensor, y: Tensor) -> Tensor:
     """(dz weight) · leaky_relu'(y)."""
     grad = _linear(dz, weight.T)
@@ -124,13 +130,11 @@ class TorchOps:
 
     def score_sums(self, grad: Tensor, z2: Tensor, affine: Tensor) -> Tensor:
         """Σu and Σu·z2, (2, H), where u = grad (P) · leaky_relu'(affine(z2))."""
-        y = _normalized(z2, affine)
-        return _column_sums(_through_leaky_relu(grad[:, None], y, y), _wide(z2))
+        return _column_sums(_through_score(grad, z2, affine), _wide(z2))
 
     def score_grad(self, grad: Tensor, z2: Tensor, affine: Tensor, terms: Tensor) -> Tensor:
         """dZ2 = terms[0]·u + terms[1]·z2 + terms[2], with u as in `score_sums`."""
-        y = _normalized(z2, affine)
-        return _apply_terms(_through_leaky_relu(grad[:, None], y, y), z2, terms)
+        return _apply_terms(_through_score(grad, z2, affine), z2, terms)
 
     def carry(self, dz2: Tensor, layer: Hidden) -> Tensor:
         """What `hidden_grad` needs of v = (dz2 weight) · leaky_relu'(affine(z1)).
