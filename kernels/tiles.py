@@ -27,7 +27,7 @@ class Tile(NamedTuple):
 
     @property
     def tma(self) -> bool:
-        """Whether the copy engine loads it, which is 7% faster on Hopper.
+        """Whether the copy engine loads it, which beat pointer loads in a prototype on an H100.
 
         It needs rows of 128 bytes to keep every stage aligned. Other tiles load by pointer: on GPUs
         without the engine, Triton would turn descriptors into unpipelined 2-byte loads.

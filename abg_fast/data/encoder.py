@@ -82,7 +82,7 @@ class Encoder:
 
 @contextmanager
 def _without_tf32() -> Iterator[None]:
-    """A GPU's convolutions would otherwise move features by 1e-3, and one cache serves every device."""
+    """A GPU's convolutions would otherwise round to TF32, and one cache serves every device."""
     convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
     before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
     try:
