@@ -5,15 +5,15 @@ import pkgutil
 # Run from a checkout, this finds the compiled extension in the installed copy.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
-from .data import Domain, ReadOptions, read_domain
-from .edges.network import EdgeNetwork
-from .errors import InputError
-from .graph import FrameBipartiteGraph, VideoBipartiteGraph
-from .model.abg import ABG, load
-from .model.config import LossWeights
-from .report.page import write_report
-from .training.config import TrainConfig
-from .training.trainer import train
+from abg_fast.data import Domain, ReadOptions, read_domain
+from abg_fast.edges.network import EdgeNetwork
+from abg_fast.errors import InputError
+from abg_fast.graph import FrameBipartiteGraph, VideoBipartiteGraph
+from abg_fast.model.abg import ABG, load
+from abg_fast.model.settings import LossWeights
+from abg_fast.report.page import write_report
+from abg_fast.training.config import TrainConfig
+from abg_fast.training.trainer import train
 
 __all__ = [
     "ABG",

@@ -1,5 +1,5 @@
 import sys
 
-from .cli.main import main
+from abg_fast.cli.main import main
 
 sys.exit(main())

@@ -8,15 +8,15 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .edges.backends import Backend
-from .edges.checks import check_count, check_side
-from .edges.collectives import Share
-from .edges.network import EdgeNetwork
-from .edges.normalize import Normalized, Order, extend_edges, normalize_edges
-from .edges.parts import Pointwise, batch_norm
-from .edges.precision import Precision
-from .edges.torch_ops import SLOPE
-from .errors import InputError
+from abg_fast.checks import check_count, check_side
+from abg_fast.collectives import Share
+from abg_fast.edges.backends import Backend
+from abg_fast.edges.backends.torch_ops import SLOPE
+from abg_fast.edges.network import EdgeNetwork
+from abg_fast.edges.normalize_op import Normalized, Order, extend_edges, normalize_edges
+from abg_fast.errors import InputError
+from abg_fast.precision import Precision
+from abg_fast.row_layers import Pointwise, batch_norm
 
 _AUTHORS_KEY = re.compile(
     r"(node2edge|edge2node)_net(\d+)\.(?:sim_)?network\.(conv0|norm0|conv1|norm1|conv_out)\."

@@ -2,7 +2,7 @@
 
 import re
 
-from .errors import InputError
+from abg_fast.errors import InputError
 
 _PREFIXES = "kmgt"
 

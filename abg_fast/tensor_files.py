@@ -9,8 +9,8 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from .errors import InputError
-from .files import atomic_path
+from abg_fast.errors import InputError
+from abg_fast.files import atomic_path
 
 _DAMAGE = (safetensors.SafetensorError, json.JSONDecodeError)
 

@@ -11,10 +11,10 @@ import torch
 from data.samples import features, pictures, read, write, write_t7, write_video
 
 from abg_fast.data import BatchStream, Domain, ReadOptions
-from abg_fast.data.encoder import Encoder
-from abg_fast.data.pack import write_pack
-from abg_fast.data.packing import pack_input
+from abg_fast.data.conversion import pack_input
+from abg_fast.data.stored.pack_file import write_pack
 from abg_fast.data.unread import Unread
+from abg_fast.data.video.encoder import Encoder
 
 BATCH, FRAMES, WIDTH = 128, 5, 2048  # the paper's batch
 KINETICS = 45_000

@@ -9,9 +9,10 @@ from peers import Convolutional, with_plain_edges
 from torch import nn
 
 from abg_fast import Domain, FrameBipartiteGraph, TrainConfig
+from abg_fast.training.loop import batches
 from abg_fast.training.step import Step
 from abg_fast.training.task import Task
-from abg_fast.training.trainer import batches, build_model
+from abg_fast.training.trainer import build_model
 from abg_fast.training.world import World
 
 FRAMES = 5

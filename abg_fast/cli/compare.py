@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 import tyro
 
-from ..errors import InputError
-from ..model.methods import Method
-from ..training.comparison import compare
-from ..training.config import TrainConfig
-from .train import TrainingInputs, exit_status
+from abg_fast.cli.shared import exit_status
+from abg_fast.cli.training_inputs import TrainingInputs
+from abg_fast.errors import InputError
+from abg_fast.model.methods import Method
+from abg_fast.training.comparison import compare
+from abg_fast.training.config import TrainConfig
 
 
 @dataclass(kw_only=True)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..data import Domain
-from ..training.folder import RunFolder
-from ..training.trainer import train
+from abg_fast.data import Domain
+from abg_fast.training.run_folder import RunFolder
+from abg_fast.training.trainer import train
 
 _CLASSES, _VIDEOS, _FRAMES, _PIXELS = 6, 360, 12, 8
 

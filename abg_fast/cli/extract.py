@@ -7,7 +7,7 @@ import tyro
 
 from abg_fast.cli.pack import report
 from abg_fast.data import ReadOptions
-from abg_fast.data.packing import pack_input
+from abg_fast.data.conversion import pack_input
 
 
 @dataclass

@@ -5,17 +5,17 @@ from pathlib import Path
 
 from tyro.conf import OmitArgPrefixes, Positional
 
-from ..data import ReadOptions, align
-from ..edges.checks import check_count
-from ..errors import InputError
-from ..model import authors
-from ..model.abg import ABG
-from ..model.prediction import choose_device
-from ..training.config import Execution
-from ..training.folder import RunFolder
-from ..training.results import draw_videos, score
-from ..training.trainer import read_all
-from .train import exit_status, on_device
+from abg_fast.checks import check_count
+from abg_fast.cli.shared import exit_status, on_device
+from abg_fast.data import ReadOptions, align
+from abg_fast.data.inputs import read_all
+from abg_fast.devices import choose_device
+from abg_fast.errors import InputError
+from abg_fast.model import authors
+from abg_fast.model.abg import ABG
+from abg_fast.training.config import Execution
+from abg_fast.training.results import draw_videos, score
+from abg_fast.training.run_folder import RunFolder
 
 
 @dataclass

@@ -7,11 +7,11 @@ from pathlib import Path
 import torch
 from tyro.conf import OmitArgPrefixes, Positional
 
-from ..data import Backbone, ReadOptions, describe, read_domain
-from ..edges import extension
-from ..model import storage
-from ..model.abg import load
-from ..sizes import format_bytes
+from abg_fast.data import Backbone, ReadOptions, describe, read_domain
+from abg_fast.edges.backends import extension
+from abg_fast.model import storage
+from abg_fast.model.abg import load
+from abg_fast.sizes import format_bytes
 
 
 @dataclass

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 import tyro
 
-from ..errors import InputError, TrainingError
-from ..training.world import is_leader
+from abg_fast.errors import InputError, TrainingError
+from abg_fast.training.world import is_leader
 
 COMMANDS = {
     "demo": ("demo", "Demo", "Train on synthetic clips, with nothing to download"),

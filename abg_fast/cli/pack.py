@@ -6,7 +6,7 @@ from pathlib import Path
 import tyro
 
 from abg_fast.data import Domain, ReadOptions, describe
-from abg_fast.data.packing import pack_input
+from abg_fast.data.conversion import pack_input
 
 
 @dataclass

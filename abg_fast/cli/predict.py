@@ -9,14 +9,14 @@ from typing import Literal
 import numpy as np
 from tyro.conf import OmitArgPrefixes, Positional
 
-from ..data import Backbone, Domain, ReadOptions, align
-from ..errors import InputError
-from ..files import atomic_path, write_csv, write_rows
-from ..model.abg import ABG, load
-from ..training.config import Execution
-from ..training.results import PREDICTION_COLUMNS, prediction_rows, score
-from ..training.trainer import read_all
-from .train import exit_status, on_device
+from abg_fast.cli.shared import exit_status, on_device
+from abg_fast.data import Backbone, Domain, ReadOptions, align
+from abg_fast.data.inputs import read_all
+from abg_fast.errors import InputError
+from abg_fast.files import atomic_path, write_csv, write_rows
+from abg_fast.model.abg import ABG, load
+from abg_fast.training.config import Execution
+from abg_fast.training.results import PREDICTION_COLUMNS, prediction_rows, score
 
 
 @dataclass

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
-from ..report.page import write_report
+from abg_fast.report.page import write_report
 
 
 @dataclass

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from abg_fast.data.names import natural_key
+from abg_fast.domains.names import natural_key
 from abg_fast.errors import InputError
 
 VIDEO_SUFFIXES = (".mp4", ".avi", ".mkv", ".mov", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".flv")

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from abg_fast.data.items import Item, Kind
-from abg_fast.data.problems import cause
+from abg_fast.domains.problems import cause
 from abg_fast.errors import InputError
 
 MAX_DEFAULT_WORKERS = 16

@@ -7,19 +7,19 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from abg_fast.data.alignment import feature_conflicts, unknown_backbone
-from abg_fast.data.backbone import Backbone
-from abg_fast.data.class_file import read_class_file
-from abg_fast.data.domain import Domain
-from abg_fast.data.encoder import Encoder
-from abg_fast.data.extraction import extract
+from abg_fast.data.classes.class_file import read_class_file
+from abg_fast.data.classes.matching import feature_conflicts, unknown_backbone
 from abg_fast.data.items import Listing, fingerprint
 from abg_fast.data.options import ReadOptions
-from abg_fast.data.pack import open_pack, write_pack
-from abg_fast.data.pretrained import resolve_backbone
-from abg_fast.data.problems import Problems
+from abg_fast.data.stored.pack_file import open_pack, write_pack
 from abg_fast.data.survey import Surveyed, survey
 from abg_fast.data.unread import Unread
+from abg_fast.data.video.encoder import Encoder
+from abg_fast.data.video.extraction import extract
+from abg_fast.data.video.pretrained import resolve_backbone
+from abg_fast.domains.backbone import Backbone
+from abg_fast.domains.domain import Domain
+from abg_fast.domains.problems import Problems
 from abg_fast.errors import InputError
 
 # Feature files up to both limits are read into memory in seconds. Larger sets are packed in the cache.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from abg_fast.data.domain import Domain
+from abg_fast.domains.domain import Domain
 
 
 def describe(domain: Domain) -> str:

@@ -3,19 +3,19 @@
 from dataclasses import replace
 from pathlib import Path
 
-from abg_fast.data.arrays import ARRAY_SUFFIXES, read_arrays
-from abg_fast.data.class_file import ClassFile
-from abg_fast.data.domain import Domain
-from abg_fast.data.feature_files import survey_features
-from abg_fast.data.folders import scan_folder
+from abg_fast.data.classes.class_file import ClassFile
+from abg_fast.data.classes.labelling import apply_class_file
 from abg_fast.data.items import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Listing, find_item
-from abg_fast.data.labelling import apply_class_file
-from abg_fast.data.lists import read_list
-from abg_fast.data.names import loosely
+from abg_fast.data.lists.class_folders import scan_folder
+from abg_fast.data.lists.list_file import read_list
 from abg_fast.data.options import ReadOptions
-from abg_fast.data.pack import is_pack, open_pack
-from abg_fast.data.problems import Problems
+from abg_fast.data.stored.arrays import ARRAY_SUFFIXES, read_arrays
+from abg_fast.data.stored.feature_files import survey_features
+from abg_fast.data.stored.pack_file import is_pack, open_pack
 from abg_fast.data.unread import Unread
+from abg_fast.domains.domain import Domain
+from abg_fast.domains.names import loosely
+from abg_fast.domains.problems import Problems
 from abg_fast.errors import InputError
 from abg_fast.files import PARTIAL_SUFFIX
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from abg_fast.data.domain import Domain
 from abg_fast.data.items import fingerprint
-from abg_fast.data.problems import Problems
-from abg_fast.data.values import stored_type
+from abg_fast.domains.domain import Domain
+from abg_fast.domains.problems import Problems
+from abg_fast.domains.values import stored_type
 
 
 @dataclass(frozen=True)

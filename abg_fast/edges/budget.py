@@ -1,20 +1,17 @@
 """How a memory budget is spent: the size of a slab, and which slabs are kept."""
 
-import os
 from typing import NamedTuple
 
 import torch
 
-from ..errors import InputError
-from ..sizes import format_bytes
-from .precision import sum_type
+from abg_fast.devices import device_memory
+from abg_fast.errors import InputError
+from abg_fast.precision import sum_type
+from abg_fast.sizes import format_bytes
 
 # Forward and backward hold about this many N x M matrices of sums besides the budget.
 MATRICES = 10
 
-_HOST_MEMORY = (
-    os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 16 << 30
-)
 _DEVICE_SHARE = 0.4  # keeps everything at 512 videos a side on an 80 GB card
 _HOST_BUDGET = 4 << 30  # keeps everything at the paper's shape, and is safe in a small container
 
@@ -54,10 +51,6 @@ def padded_shape(shape: Shape, backend: str) -> Shape:
     multiples = (8, 16, 16) if backend == "torch" else (32, 32, 32)
     d, h1, h2 = (-(-width // step) * step for width, step in zip(shape[2:], multiples, strict=True))
     return Shape(shape.sources, shape.targets, d, h1, h2)
-
-
-def device_memory(device: torch.device) -> int:
-    return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else _HOST_MEMORY
 
 
 def default_budget(device: torch.device, pairs: int) -> int:

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import schedule
-from .budget import padded_shape, plan_within
-from .schedule import Inputs, Saved, Settings
+from abg_fast.edges import schedule
+from abg_fast.edges.budget import padded_shape, plan_within
+from abg_fast.edges.schedule import Inputs, Saved, Settings
 
 _COUNT = len(Inputs._fields)
 

@@ -5,17 +5,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..errors import InputError
-from .backends import Backend, choose_backend
-from .budget import Plan, Shape, plan_within
-from .checks import check_choice, check_count, check_dropout, check_side
-from .collectives import Share, all_sum
-from .logits_op import edge_logits
-from .normalize import Order, normalize_edges
-from .parts import Pointwise, track, uses_batch_statistics
-from .precision import Precision, operand_type, sum_type
-from .reference import reference_logits
-from .schedule import Inputs
+from abg_fast.checks import check_choice, check_count, check_dropout, check_side
+from abg_fast.collectives import Share, all_sum
+from abg_fast.edges.backends import Backend, choose_backend
+from abg_fast.edges.budget import Plan, Shape, plan_within
+from abg_fast.edges.logits_op import edge_logits
+from abg_fast.edges.normalize_op import Order, normalize_edges
+from abg_fast.edges.reference import reference_logits
+from abg_fast.edges.schedule import Inputs
+from abg_fast.errors import InputError
+from abg_fast.precision import Precision, operand_type, sum_type
+from abg_fast.row_layers import Pointwise, track, uses_batch_statistics
 
 
 class Scores(NamedTuple):

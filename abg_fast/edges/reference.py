@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .schedule import Inputs
-from .torch_ops import SLOPE
+from abg_fast.edges.backends.torch_ops import SLOPE
+from abg_fast.edges.schedule import Inputs
 
 
 def reference_logits(

@@ -14,11 +14,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .backends import slab_ops
-from .budget import Plan, Shape, padded_shape
-from .precision import HALF_TYPES, OPERAND_BITS, Gain
-from .stage import Stage, Statistics
-from .torch_ops import SLOPE, Hidden
+from abg_fast.edges.backends import slab_ops
+from abg_fast.edges.backends.torch_ops import SLOPE, Hidden
+from abg_fast.edges.budget import Plan, Shape, padded_shape
+from abg_fast.edges.stage import Stage, Statistics
+from abg_fast.precision import HALF_TYPES, OPERAND_BITS, Gain
 
 _SAMPLE = 8  # rows a side whose pairs estimate each centre, to about a third of a deviation
 

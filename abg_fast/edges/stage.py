@@ -11,8 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .collectives import all_sum, merge_moments
-from .precision import OPERAND_BITS, WEIGHT_BITS, Gain
+from abg_fast.collectives import all_sum, merge_moments
+from abg_fast.precision import OPERAND_BITS, WEIGHT_BITS, Gain
 
 
 class Statistics(NamedTuple):

@@ -9,20 +9,21 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from ..edges.backends import Backend
-from ..edges.checks import check_count, check_side
-from ..edges.collectives import Share
-from ..edges.parts import batch_norm
-from ..edges.precision import Precision, sum_type
-from ..errors import InputError
-from ..graph import FrameBipartiteGraph, NodeNetwork, VideoBipartiteGraph
-from . import authors, prediction, storage
-from .aggregators import make_aggregator
-from .alignment import ALIGNMENTS, Alignment, head
-from .config import Architecture
-from .losses import loss_terms
-from .methods import RECIPES
-from .outputs import Encoded, Output
+from abg_fast.checks import check_count, check_side
+from abg_fast.collectives import Share
+from abg_fast.devices import choose_device
+from abg_fast.edges.backends import Backend
+from abg_fast.errors import InputError
+from abg_fast.graph import FrameBipartiteGraph, NodeNetwork, VideoBipartiteGraph
+from abg_fast.model import authors, prediction, storage
+from abg_fast.model.aggregators import make_aggregator
+from abg_fast.model.alignment import ALIGNMENTS, Alignment, head
+from abg_fast.model.losses import loss_terms
+from abg_fast.model.methods import RECIPES
+from abg_fast.model.outputs import Encoded, Output
+from abg_fast.model.settings import Architecture
+from abg_fast.precision import Precision, sum_type
+from abg_fast.row_layers import batch_norm
 
 Side = Literal["source", "target"]
 
@@ -204,4 +205,4 @@ def load(path: str | PathLike[str], device: str | torch.device | None = None, **
 
     `execution` may set backend, precision and memory_budget.
     """
-    return storage.load(path, partial(ABG, **execution)).to(prediction.choose_device(device)).eval()
+    return storage.load(path, partial(ABG, **execution)).to(choose_device(device)).eval()

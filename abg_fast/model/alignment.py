@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .config import Architecture, LossWeights
-from .outputs import Encoded
+from abg_fast.model.outputs import Encoded
+from abg_fast.model.settings import Architecture, LossWeights
 
 
 def head(in_features: int, out_features: int) -> nn.Linear:

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import InputError
+from abg_fast.errors import InputError
 
 if TYPE_CHECKING:
-    from .abg import ABG
+    from abg_fast.model.abg import ABG
 
 # Their modules that take part in prediction or in ABG's loss. They build several more and never use them.
 _RENAMES = {

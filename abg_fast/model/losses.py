@@ -6,14 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..edges.collectives import Share, all_sum
-from ..graph import Update
-from .alignment import entropy
-from .config import LossWeights
-from .outputs import Output
+from abg_fast.collectives import Share, all_sum
+from abg_fast.graph import Update
+from abg_fast.model.alignment import entropy
+from abg_fast.model.outputs import Output
+from abg_fast.model.settings import LossWeights
 
 if TYPE_CHECKING:
-    from .abg import ABG
+    from abg_fast.model.abg import ABG
 
 _CONFUSION_TEMPERATURE = 2.5
 

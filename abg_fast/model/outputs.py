@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ..edges.collectives import Share
-from ..graph import Update
+from abg_fast.collectives import Share
+from abg_fast.graph import Update
 
 
 class Encoded(NamedTuple):

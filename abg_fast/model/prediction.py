@@ -12,14 +12,14 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from ..data import Domain
-from ..edges.checks import check_count
-from ..errors import InputError
-from ..graph import FrameBipartiteGraph
-from .outputs import Output
+from abg_fast.checks import check_count
+from abg_fast.domains.domain import Domain
+from abg_fast.errors import InputError
+from abg_fast.graph import FrameBipartiteGraph
+from abg_fast.model.outputs import Output
 
 if TYPE_CHECKING:
-    from .abg import ABG, Side
+    from abg_fast.model.abg import ABG, Side
 
 
 class LayerContext(NamedTuple):
@@ -32,15 +32,6 @@ class LayerContext(NamedTuple):
 class Embedded(NamedTuple):
     probabilities: Tensor  # (videos, classes)
     embeddings: Tensor  # (videos, width), the classifier's input
-
-
-def choose_device(device: str | torch.device | None) -> torch.device:
-    if device is None:
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        return torch.empty(0, device=device).device
-    except (AssertionError, RuntimeError, ImportError) as error:
-        raise InputError(f'device "{device}" cannot be used: {str(error).splitlines()[0]}') from error
 
 
 @contextmanager

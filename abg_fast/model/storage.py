@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from ..errors import InputError
-from ..tensor_files import Format, prefixed, under
-from .prediction import LayerContext, require_context
+from abg_fast.errors import InputError
+from abg_fast.model.prediction import LayerContext, require_context
+from abg_fast.tensor_files import Format, prefixed, under
 
 if TYPE_CHECKING:
-    from .abg import ABG
+    from abg_fast.model.abg import ABG
 
 MODEL_FILE = "model.safetensors"
 FORMAT = Format("model", 1)

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, import_extra
-from ..files import write_text
-from ..training.folder import RunFolder, read_json
-from ..training.metrics import read_metrics
-from ..training.results import ANALYSIS
+from abg_fast.errors import InputError, import_extra
+from abg_fast.files import write_text
+from abg_fast.training.metrics import read_metrics
+from abg_fast.training.results import ANALYSIS
+from abg_fast.training.run_folder import RunFolder, read_json
 
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8">

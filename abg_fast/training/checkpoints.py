@@ -6,8 +6,8 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
-from ..errors import InputError, TrainingError
-from ..tensor_files import DamagedFile, Format, prefixed, under
+from abg_fast.errors import InputError, TrainingError
+from abg_fast.tensor_files import DamagedFile, Format, prefixed, under
 
 log = logging.getLogger("abg_fast")
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..data import Domain
-from ..errors import InputError
-from ..files import write_csv, write_text
-from .config import TrainConfig
-from .task import Task, labels_of
-from .trainer import train
-from .world import is_leader, joined
+from abg_fast.data import Domain
+from abg_fast.errors import InputError
+from abg_fast.files import write_csv, write_text
+from abg_fast.training.config import TrainConfig
+from abg_fast.training.task import Task, labels_of
+from abg_fast.training.trainer import train
+from abg_fast.training.world import is_leader, joined
 
 log = logging.getLogger("abg_fast")
 

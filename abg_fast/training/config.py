@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..edges.backends import Backend
-from ..edges.checks import MAX_ROWS, check_count
-from ..errors import InputError
-from ..model.config import Architecture, LossWeights, Options
-from ..model.methods import RECIPES
-from ..sizes import parse_bytes
+from abg_fast.checks import MAX_ROWS, check_count
+from abg_fast.declared import Options
+from abg_fast.edges.backends import Backend
+from abg_fast.errors import InputError
+from abg_fast.model.methods import RECIPES
+from abg_fast.model.settings import Architecture, LossWeights
+from abg_fast.sizes import parse_bytes
 
 
 @dataclass(frozen=True, kw_only=True)

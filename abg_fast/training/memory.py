@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import torch
 
-from ..edges.backends import choose_backend
-from ..edges.budget import MATRICES, Plan, device_memory
-from ..edges.checks import MAX_ROWS
-from ..edges.precision import operand_type
-from ..errors import InputError
-from ..model.abg import ABG
-from ..sizes import format_bytes
+from abg_fast.checks import MAX_ROWS
+from abg_fast.devices import device_memory
+from abg_fast.edges.backends import choose_backend
+from abg_fast.edges.budget import MATRICES, Plan
+from abg_fast.errors import InputError
+from abg_fast.model.abg import ABG
+from abg_fast.precision import operand_type
+from abg_fast.sizes import format_bytes
 
 _USABLE = 0.92  # of the device; the rest is the context's, the libraries' and the allocator's
 

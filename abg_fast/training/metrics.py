@@ -7,9 +7,9 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ..errors import TrainingError, import_extra
-from ..files import write_text
-from .folder import RunFolder
+from abg_fast.errors import TrainingError, import_extra
+from abg_fast.files import write_text
+from abg_fast.training.run_folder import RunFolder
 
 
 def read_metrics(path: Path) -> list[dict[str, float]]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Literal
 
-from .config import TrainConfig
+from abg_fast.training.config import TrainConfig
 
 Preset = Literal[
     "ucf-hmdb",

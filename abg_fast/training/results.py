@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..data import Domain
-from ..files import write_csv
-from ..model.abg import ABG
-from ..model.losses import by_video
-from ..tensor_files import Format
-from .config import TrainConfig
-from .folder import RunFolder
-from .task import CONTEXT, Task, labels_of
+from abg_fast.data import Domain
+from abg_fast.files import write_csv
+from abg_fast.model.abg import ABG
+from abg_fast.model.losses import by_video
+from abg_fast.tensor_files import Format
+from abg_fast.training.config import TrainConfig
+from abg_fast.training.run_folder import RunFolder
+from abg_fast.training.task import CONTEXT, Task, labels_of
 
 ANALYSIS = Format("analysis", 1)
 PREDICTION_COLUMNS = ("id", "label", "confidence")

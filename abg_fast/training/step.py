@@ -9,11 +9,11 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..model.abg import ABG
-from ..model.outputs import Output
-from .config import TrainConfig
-from .task import DROPOUT
-from .world import World
+from abg_fast.model.abg import ABG
+from abg_fast.model.outputs import Output
+from abg_fast.training.config import TrainConfig
+from abg_fast.training.task import DROPOUT
+from abg_fast.training.world import World
 
 _REPLAYED_PAIRS = 1 << 20  # above this, kernels are long enough to hide their launches
 _WARM_UP = 3  # eager steps before capture, which load every kernel

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..data import Domain, align, class_names_of
-from ..errors import InputError
-from ..model.methods import RECIPES
-from .config import TrainConfig
+from abg_fast.data import Domain, align, class_names_of
+from abg_fast.errors import InputError
+from abg_fast.model.methods import RECIPES
+from abg_fast.training.config import TrainConfig
 
 # Streams of randomness that follow from the seed.
 SOURCE_BATCHES, TARGET_BATCHES, DROPOUT, REVEALED, CONTEXT = range(5)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import torch
 import torch.distributed as dist
 
-from ..errors import InputError, TrainingError
-from ..model.prediction import choose_device
+from abg_fast.devices import choose_device
+from abg_fast.errors import InputError, TrainingError
 
 
 @dataclass(frozen=True)

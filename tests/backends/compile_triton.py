@@ -11,7 +11,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from abg_fast.edges.cuda_ops import CudaOps
+from abg_fast.edges.backends.cuda_ops import CudaOps
 from abg_fast.kernels import tiles
 
 

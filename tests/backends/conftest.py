@@ -9,7 +9,8 @@ import pytest
 import torch
 from support import ROOT
 
-from abg_fast.edges import extension, network
+from abg_fast.edges import network
+from abg_fast.edges.backends import extension
 
 
 @pytest.fixture(scope="session")

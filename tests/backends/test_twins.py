@@ -5,7 +5,7 @@ import torch
 from support import error
 
 from abg_fast.edges.backends import slab_ops
-from abg_fast.edges.torch_ops import Hidden
+from abg_fast.edges.backends.torch_ops import Hidden
 
 TWIN = slab_ops("torch")
 TYPES = [torch.float32, torch.float16, torch.bfloat16]

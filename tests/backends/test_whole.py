@@ -5,7 +5,7 @@ import torch
 from support import assert_as_accurate_as_eager, error, run_edge, sharpened, variant
 
 from abg_fast import EdgeNetwork
-from abg_fast.edges import extension
+from abg_fast.edges.backends import extension
 
 
 def problem(device, n=11, m=23, d=40, **settings):

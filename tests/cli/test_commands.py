@@ -17,7 +17,7 @@ from support import TINY_FLAGS, Vectors, assert_exact, make_domain, save_domain
 
 import abg_fast
 from abg_fast.cli.main import COMMANDS, main, parse
-from abg_fast.data.encoder import Encoder
+from abg_fast.data.video.encoder import Encoder
 from abg_fast.sizes import format_bytes, parse_bytes
 
 NAMES = ("<script>alert(1)</script>", "=1+1", r"$\nope$ 走")

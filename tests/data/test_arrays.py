@@ -7,7 +7,8 @@ import torch
 from data.samples import features, names_of, read, refusal, write, write_npy, write_t7
 from safetensors.torch import save_file
 
-from abg_fast.data import Backbone, arrays, read_domains
+from abg_fast.data import Backbone, read_domains
+from abg_fast.data.stored import arrays
 from abg_fast.errors import InputError
 
 

@@ -3,7 +3,7 @@ from data.samples import features, names_of, read, refusal, write, write_npy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from abg_fast.data.class_file import read_class_file
+from abg_fast.data.classes.class_file import read_class_file
 from abg_fast.errors import InputError
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=100)

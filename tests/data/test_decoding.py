@@ -4,8 +4,8 @@ import pytest
 from data.samples import CODECS, pictures, write, write_video
 from PIL import Image
 
-from abg_fast.data import decoding
 from abg_fast.data.items import find_item
+from abg_fast.data.video import decoding
 from abg_fast.errors import InputError
 
 FRAMES = pictures(40)

@@ -14,8 +14,9 @@ from data.samples import features, names_of, pictures, read, refusal, write, wri
 from PIL import Image
 
 from abg_fast.cli.extract import Extract
-from abg_fast.data import ReadOptions, align, pretrained, read_domain, read_domains
-from abg_fast.data.encoder import Encoder
+from abg_fast.data import ReadOptions, align, read_domain, read_domains
+from abg_fast.data.video import pretrained
+from abg_fast.data.video.encoder import Encoder
 from abg_fast.errors import InputError
 
 VIT = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}

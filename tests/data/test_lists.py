@@ -7,9 +7,9 @@ from data.samples import features, names_of, read, refusal, write, write_npy, wr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from abg_fast.data import lines
-from abg_fast.data.lists import read_list
-from abg_fast.data.problems import Problems
+from abg_fast.data.lists import lines
+from abg_fast.data.lists.list_file import read_list
+from abg_fast.domains.problems import Problems
 from abg_fast.errors import InputError
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=60)

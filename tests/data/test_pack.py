@@ -9,14 +9,16 @@ import tyro
 from data.samples import features, names_of, read, refusal, write, write_npy, write_t7
 
 from abg_fast.cli.pack import Pack
-from abg_fast.data import Backbone, feature_files, reading
+from abg_fast.data import Backbone, reading
+from abg_fast.data.stored import feature_files
 from abg_fast.errors import InputError
 
 X = features(6, 3, 4)
 KILLED_AT_V4 = """
 import os, signal, sys, tyro
 from abg_fast.cli.pack import Pack
-from abg_fast.data import feature_files, reading
+from abg_fast.data.stored import feature_files
+from abg_fast.data import reading
 reading.SMALL_FRAMES = 0
 load = feature_files.load_t7
 def load_or_die(path):

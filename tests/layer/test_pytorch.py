@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from abg_fast import EdgeNetwork, FrameBipartiteGraph, InputError, VideoBipartiteGraph
 from abg_fast.edges import network
 from abg_fast.edges.logits_op import edge_logits
-from abg_fast.edges.normalize import double_normalize
+from abg_fast.edges.normalize_op import double_normalize
 
 
 @pytest.fixture
@@ -153,7 +153,8 @@ def test_bad_settings(settings, message):
 
 
 def test_a_gpu_without_the_extension_is_told_once(monkeypatch, recwarn):
-    from abg_fast.edges import backends, extension, gpu
+    from abg_fast.edges import backends
+    from abg_fast.edges.backends import extension, gpu
 
     monkeypatch.setattr(extension, "problem", lambda index: "it was not built")
     gpu._problem.cache_clear()
@@ -164,7 +165,7 @@ def test_a_gpu_without_the_extension_is_told_once(monkeypatch, recwarn):
 
 
 def test_float32_on_a_gpu_follows_the_tf32_flag_also_when_traced():
-    from abg_fast.edges.precision import operand_type
+    from abg_fast.precision import operand_type
 
     def cast(x):
         return x.to(operand_type("auto", x.dtype, "cuda"))

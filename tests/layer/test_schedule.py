@@ -11,8 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from abg_fast import EdgeNetwork, InputError
 from abg_fast.edges import schedule
+from abg_fast.edges.backends.torch_ops import TorchOps
 from abg_fast.edges.budget import Shape, make_plan, padded_shape, row_scratch
-from abg_fast.edges.torch_ops import TorchOps
 
 sizes = st.integers(1, 12)
 

@@ -95,7 +95,7 @@ def test_bad_input(batches):
         "built with frames=3": lambda: model(torch.ones(2, 4, 5), batches[1]),
         "needs a target": lambda: model(batches[0]),
         "num_classes is 1": lambda: ABG(5, 1),
-        "cannot be used": lambda: abg_fast.model.prediction.choose_device("gpu"),
+        "cannot be used": lambda: abg_fast.devices.choose_device("gpu"),
     }
     for message, call in calls.items():
         with pytest.raises(InputError, match=message):

@@ -14,11 +14,12 @@ from support import ROOT, TINY_FLAGS, assert_exact, assert_same_weights, save_do
 from training import worker
 
 import abg_fast
-from abg_fast.cli.train import on_device
+from abg_fast.cli.shared import on_device
 from abg_fast.data import ReadOptions
+from abg_fast.training.loop import batches
 from abg_fast.training.metrics import read_metrics
 from abg_fast.training.task import Task
-from abg_fast.training.trainer import batches, build_model
+from abg_fast.training.trainer import build_model
 from abg_fast.training.world import World
 
 

@@ -155,7 +155,7 @@ def test_a_loss_that_is_not_finite_stops_the_run(train, tmp_path):
 
 
 def test_a_batch_that_cannot_fit_is_refused_with_the_size_that_would(train, monkeypatch):
-    monkeypatch.setattr("abg_fast.edges.budget._HOST_MEMORY", 4 << 20)
+    monkeypatch.setattr("abg_fast.devices._HOST_MEMORY", 4 << 20)
     many = make_domain(400)
     with pytest.raises(InputError, match=r"--batch-size \d+ would fit") as refusal:
         train(many, many, batch_size=400)

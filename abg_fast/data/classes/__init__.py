@@ -1,0 +1,1 @@
+"""Class files, and bringing labels onto one set of classes."""

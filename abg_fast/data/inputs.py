@@ -1,0 +1,28 @@
+"""The inputs of a run or a command: domains, or paths to read."""
+
+import logging
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from abg_fast.data.options import ReadOptions
+from abg_fast.data.reading import read_domains
+from abg_fast.domains.backbone import Backbone
+from abg_fast.domains.domain import Domain
+
+log = logging.getLogger("abg_fast")
+
+Data = Domain | str | PathLike[str]
+
+
+def read_all(
+    inputs: list[Data | None], options: ReadOptions | None = None, like: Backbone | None = None
+) -> list[Any]:
+    """Domains for the paths among `inputs`, all checked before any is used."""
+    paths = [Path(data) for data in inputs if data is not None and not isinstance(data, Domain)]
+    found = iter(read_domains(paths, options or ReadOptions(), like) if paths else ())
+    domains = [data if data is None or isinstance(data, Domain) else next(found) for data in inputs]
+    for domain, data in zip(domains, inputs, strict=True):
+        for line in domain.skipped if domain is not None and domain is not data else ():
+            log.warning("Left out %s", line)
+    return domains

@@ -1,0 +1,1 @@
+"""Finding the videos and their labels, in a list or in folders."""

@@ -1,0 +1,100 @@
+"""Features kept as one .npy file a video, or one .t7 file a frame."""
+
+import pickle
+import warnings
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from abg_fast.data.items import Item, Kind, Listing
+from abg_fast.data.parallel import read_each
+from abg_fast.data.stored.arrays import map_npy
+from abg_fast.data.unread import Unread
+from abg_fast.domains.domain import Domain, offsets_of
+from abg_fast.domains.problems import Problems, cause
+from abg_fast.domains.values import NOT_FINITE, as_features, as_video, bad_rows, stored_type
+from abg_fast.errors import InputError
+
+
+def survey_features(listing: Listing, workers: int | None, problems: Problems) -> Unread | None:
+    """Learn each video's shape from a header or a first frame. Videos at fault are left out."""
+    items, widths, dtypes = {}, {}, set()
+    for position, item in enumerate(listing.items):
+        with problems.catching(item.where):
+            sample = _map_video(item) if item.kind is Kind.NPY else load_t7(item.frame_paths()[0])[None]
+            items[position] = replace(item, count=item.count or len(sample))
+            widths[position] = sample.shape[1]
+            dtypes.add(stored_type(sample.dtype))
+    if not items:
+        return None
+    width = Counter(widths.values()).most_common(1)[0][0]
+    for position, found in widths.items():
+        if found != width:
+            problems.add(
+                f"{items.pop(position).where}: features of width {found}, where the rest have {width}"
+            )
+    kept, dtype = list(items.values()), np.result_type(*dtypes)
+    offsets = offsets_of([item.count or 0 for item in kept])
+    outline = Domain(
+        frames=np.broadcast_to(np.zeros((), dtype), (offsets[-1], width)),
+        offsets=offsets,
+        ids=[item.id for item in kept],
+        labels=None if listing.labels is None else listing.labels[list(items)],
+        class_names=listing.class_names,
+        origin=listing.origin,
+    )
+    read = partial(_read_video, width, dtype)
+    return Unread(
+        outline,
+        [f"{item.stamp} {item.count}" for item in kept],
+        lambda start: read_each(read, kept[start:], workers, f"Reading {listing.origin}"),
+    )
+
+
+def load_t7(path: Path) -> np.ndarray:
+    """One frame's (D,) features, saved by `torch.save` in the old or the zip format."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about pickle protocols, once for each file
+            tensor = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise InputError(f"{path.name} is damaged or holds more than a tensor, and is never run") from None
+    except Exception as error:  # a cut file ends in any of a dozen types
+        raise InputError(f"{path.name} cannot be loaded ({cause(error).splitlines()[0]})") from error
+    if not isinstance(tensor, torch.Tensor) or tensor.is_sparse or tensor.squeeze().ndim > 1:
+        found = tuple(tensor.shape) if isinstance(tensor, torch.Tensor) else type(tensor).__name__
+        raise InputError(f"{path.name} must hold one dense vector, not {found}")
+    return as_features(tensor).ravel()
+
+
+def _map_video(item: Item) -> np.ndarray:
+    try:
+        video = as_video(map_npy(item.path))
+    except InputError as error:
+        raise InputError(str(error).removeprefix(f"{item.path} ")) from error
+    if item.count is not None and item.count > len(video):
+        raise InputError(f"{item.count} frames listed, {len(video)} found")
+    return video[: item.count]
+
+
+def _read_video(width: int, dtype: np.dtype, item: Item) -> np.ndarray:
+    if item.kind is Kind.NPY:
+        video, names = np.array(_map_video(item)), None
+    else:
+        paths = item.frame_paths()
+        frames, names = [load_t7(path) for path in paths], [path.name for path in paths]
+        for name, frame in zip(names, frames, strict=True):
+            if len(frame) != width:
+                raise InputError(f"{name} has width {len(frame)}, where the rest have {width}")
+            if stored_type(frame.dtype).itemsize > dtype.itemsize:
+                raise InputError(f"{name} is {frame.dtype}, where every video begins in {dtype}")
+        video = np.array(frames)
+    if video.shape != (item.count, width):
+        raise InputError("changed while it was being read")
+    if len(bad := bad_rows(video)):
+        raise InputError(f"{names[bad[0]] if names else f'row {bad[0]}'} holds {NOT_FINITE}")
+    return video

@@ -1,0 +1,25 @@
+"""The base of the dataclasses that declare options."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Any, Literal, get_origin
+
+from abg_fast.checks import check_choice
+from abg_fast.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Checks what the field types promise: listed choices, and finite numbers that are not negative."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if get_origin(field.type) is Literal:
+                check_choice(field.name, value, field.type)
+            elif isinstance(value, int | float) and not 0 <= value < math.inf:
+                raise InputError(f"{field.name} is {value}; it must be finite and not negative")
+
+    def part(self, kind: type["Options"]) -> dict[str, Any]:
+        """The values of the options that `kind` declares."""
+        return {field.name: getattr(self, field.name) for field in fields(kind)}
