@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from abg_fast.data.items import Item, Kind, Listing, fingerprint
-from abg_fast.data.options import ReadOptions
 from abg_fast.data.parallel import read_each
 from abg_fast.data.stored.feature_files import survey_features
 from abg_fast.data.unread import Unread
 from abg_fast.data.video.decoding import decode
 from abg_fast.data.video.encoder import Encoder
+from abg_fast.data.video.settings import VideoOptions
 from abg_fast.domains.problems import Problems
 from abg_fast.domains.values import NOT_FINITE
 from abg_fast.errors import InputError, import_extra
@@ -21,7 +21,7 @@ from abg_fast.files import atomic_path
 RECIPE = 1  # raise it when decoding, sampling or pooling changes, to retire what is cached
 
 
-def extract(listing: Listing, encoder: Encoder, options: ReadOptions) -> Unread:
+def extract(listing: Listing, encoder: Encoder, options: VideoOptions) -> Unread:
     """Encode the videos that the cache lacks. Those that cannot be decoded are left out and listed."""
     key = fingerprint(RECIPE, replace(encoder.backbone, name="").to_dict())
     folder = options.cache_folder / "features" / key

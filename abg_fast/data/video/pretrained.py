@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from abg_fast.data.options import DEFAULT_BACKBONE, DEFAULT_SAMPLED_FRAMES, ReadOptions
+from abg_fast.data.video.settings import DEFAULT_BACKBONE, DEFAULT_SAMPLED_FRAMES, VideoOptions
 from abg_fast.domains.backbone import Backbone
 from abg_fast.errors import InputError, import_extra
 
@@ -15,7 +15,7 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # in order of preference
 
 
-def resolve_backbone(options: ReadOptions, like: Backbone | None) -> tuple[Backbone, Path]:
+def resolve_backbone(options: VideoOptions, like: Backbone | None) -> tuple[Backbone, Path]:
     """The full record and the model's folder. Flags win over `like`, unless they contradict it."""
     name = options.backbone or (like.name if like else DEFAULT_BACKBONE)
     folder = Path(name).expanduser()
