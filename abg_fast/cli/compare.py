@@ -7,7 +7,6 @@ import tyro
 from abg_fast.cli.shared import exit_status
 from abg_fast.cli.training_inputs import TrainingInputs
 from abg_fast.errors import InputError
-from abg_fast.model.methods import Method
 from abg_fast.training.comparison import compare
 from abg_fast.training.config import TrainConfig
 
@@ -19,7 +18,7 @@ class Compare(TrainingInputs):
     Repeat the command to go on where it stopped, or to add methods or seeds.
     """
 
-    methods: tuple[Method, ...] = ()
+    methods: tuple[str, ...] = ()
     """By default source-only, adabn, abg-no-graph and --method; with --sweep, --method alone."""
     seeds: tuple[int, ...] = ()
     """By default three, from --seed on."""
@@ -31,7 +30,7 @@ class Compare(TrainingInputs):
         methods = self.methods or (*baselines, self.config.method)
         seeds = self.seeds or range(self.config.seed, self.config.seed + 3)
         option, configs = self._swept()
-        variants = [replace(config, method=method) for method in methods for config in configs]  # type: ignore[arg-type]
+        variants = [replace(config, method=method) for method in methods for config in configs]
         source, target, test = self.domains()
         print(
             compare(

@@ -1,29 +1,32 @@
 """The model of the paper's Figure 2: input norm, frame graph, aggregator, video graph, classifier."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from dataclasses import asdict
 from os import PathLike
 from typing import Any, Literal
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from tqdm import tqdm
 
-from abg_fast.checks import check_count, check_side
+from abg_fast.checks import check_choice, check_count, check_side
 from abg_fast.collectives import Share
 from abg_fast.devices import choose_device
+from abg_fast.domains.domain import Domain
 from abg_fast.edges.backends import Backend
 from abg_fast.errors import InputError
 from abg_fast.graph import FrameBipartiteGraph, NodeNetwork, VideoBipartiteGraph
-from abg_fast.model import authors, prediction, storage
+from abg_fast.model import authors, losses, storage
 from abg_fast.model.aggregators import make_aggregator
-from abg_fast.model.alignment import ALIGNMENTS, Alignment, head
-from abg_fast.model.losses import loss_terms
-from abg_fast.model.methods import RECIPES
+from abg_fast.model.alignment import head
+from abg_fast.model.methods import find_method
 from abg_fast.model.outputs import Encoded, Output
-from abg_fast.model.settings import Architecture
+from abg_fast.model.prediction import Embedded, LayerContext, evaluating, extend
+from abg_fast.model.settings import Architecture, LossWeights
 from abg_fast.precision import Precision, sum_type
 from abg_fast.row_layers import batch_norm
+from abg_fast.tensor_files import under
 
 Side = Literal["source", "target"]
 
@@ -49,7 +52,7 @@ class ABG(nn.Module):
         class_names: Sequence[str] | None = None,
         backend: Backend = "auto",
         precision: Precision = "auto",
-        memory_budget: int | None = None,
+        memory_budget: int | str | None = None,
         process_group: "dist.ProcessGroup | None" = None,
         **architecture: Any,
     ) -> None:
@@ -59,7 +62,7 @@ class ABG(nn.Module):
         if hierarchical and architecture.setdefault("method", "habg") != "habg":
             raise InputError(f'hierarchical=True is method "habg", not "{architecture["method"]}"')
         self.config = config = Architecture(**architecture)
-        self.recipe = recipe = RECIPES[config.method]
+        self.recipe = recipe = find_method(config.method)
         self.in_features, self.process_group = in_features, process_group
         self.class_names = tuple(map(str, range(num_classes) if class_names is None else class_names))
         if len(self.class_names) != num_classes:
@@ -69,36 +72,24 @@ class ABG(nn.Module):
         if config.method == "adabn" and config.input_norm == "none":
             raise InputError('adabn is a per-domain input norm, so it cannot have input_norm "none"')
         self.backbone: dict[str, Any] | None = None  # how the features were extracted, if known
-        self.context: list[prediction.LayerContext] | None = None
+        self.context: list[LayerContext] | None = None
 
         # AdaBN has no loss on the target, which would leave a scale and shift there untrained.
         affine = config.input_norm == "affine" and config.method != "adabn"
-        sides = (
-            ()
-            if config.input_norm == "none"
-            else ("source", "target")
-            if recipe.separate_norms
-            else ("both",)
-        )
-        self.input_norms = nn.ModuleDict({side: nn.BatchNorm1d(in_features, affine=affine) for side in sides})
+        sides = ("source", "target") if recipe.separate_norms else ("both",)
+        self.input_norms = nn.ModuleDict()
+        if config.input_norm != "none":
+            self.input_norms.update({side: nn.BatchNorm1d(in_features, affine=affine) for side in sides})
         width = config.width
-        graph = (
-            width,
-            width,
-            config.graph_layers,
-            config.dropout,
-            config.normalize,
-            backend,
-            precision,
-            memory_budget,
-        )
+        graph: tuple[Any, ...] = (width, width, config.graph_layers, config.dropout, config.normalize)
+        graph += (backend, precision, memory_budget)
         self.frame_graph = FrameBipartiteGraph(in_features, *graph) if recipe.graphs else None
         self.frame_network = None if recipe.graphs else NodeNetwork(in_features, width, config.dropout)
         self.aggregator = make_aggregator(config.aggregator, config.frames, width)
         self.dropout = nn.Dropout(config.dropout)
         self.video_graph = VideoBipartiteGraph(width, *graph) if recipe.graphs == 2 else None
         self.classifier = head(width, num_classes)
-        self.alignment: Alignment = ALIGNMENTS[recipe.alignment](config, num_classes)  # type: ignore[operator]
+        self.alignment = recipe(config, num_classes)
         if self.frame_graph is not None and self.video_graph is not None:
             video_share = 1 / (1 + config.frames**2)  # of all pairs
             self.frame_graph.limit_budget(1 - video_share)
@@ -144,25 +135,105 @@ class ABG(nn.Module):
 
     def encode(self, videos: Tensor, side: Side) -> Encoded:
         """Classify (videos, K, D) of one domain. The stored context stands in for the other."""
-        contexts = iter(self.context or ())
-        extend = partial(prediction.extend, contexts=contexts, are_targets=side == "target")
+        context, layers = self.context or [], self.config.graph_layers
         rows = self._normalize(videos.flatten(0, 1), side if self.recipe.separate_norms else "both")
-        rows = extend(self.frame_graph, rows) if self.frame_network is None else self.frame_network(rows)
+        if self.frame_graph is not None:
+            rows = extend(self.frame_graph, rows, context[:layers], side == "target")
+        elif self.frame_network is not None:
+            rows = self.frame_network(rows)
         *levels, pooled = self._pool(rows)
-        return self._classify(levels, extend(self.video_graph, pooled))
+        if self.video_graph is not None:
+            pooled = extend(self.video_graph, pooled, context[layers:], side == "target")
+        return self._classify(levels, pooled)
 
-    loss_terms = loss_terms
-    set_context = prediction.set_context
-    predict = prediction.predict
-    embed = prediction.embed
+    def loss_terms(
+        self,
+        out: Output,
+        source_labels: Tensor,
+        target_labels: Tensor | None = None,
+        weights: LossWeights | None = None,
+        class_weights: Tensor | None = None,
+    ) -> dict[str, Tensor]:
+        """The weighted terms of the model's method, by name. Their sum is the loss.
 
-    def loss(self, *args: Any, **kwargs: Any) -> Tensor:
-        """The sum of `loss_terms`, with the same arguments."""
-        return torch.stack(list(self.loss_terms(*args, **kwargs).values())).sum()
+        Args:
+            out: What the model returned for this batch.
+            source_labels: (source videos), from 0.
+            target_labels: (target videos), -1 where unknown. None trains without supervision.
+            class_weights: (classes), for the source's cross-entropy.
+        """
+        weights = weights or LossWeights()
+        return losses.loss_terms(self.alignment, out, source_labels, target_labels, weights, class_weights)
+
+    def loss(
+        self,
+        out: Output,
+        source_labels: Tensor,
+        target_labels: Tensor | None = None,
+        weights: LossWeights | None = None,
+        class_weights: Tensor | None = None,
+    ) -> Tensor:
+        """The sum of `loss_terms`."""
+        terms = self.loss_terms(out, source_labels, target_labels, weights, class_weights)
+        return torch.stack(list(terms.values())).sum()
+
+    def set_context(self, source: Any, target: Any) -> Output:
+        """Keep a training-sized batch of each domain, (videos, T, D), for `predict` to score against.
+
+        Call it after training. Returns the batch's own output.
+        """
+        source = self._frames(self._domain(source, "source"), slice(None))
+        target = self._frames(self._domain(target, "target"), slice(None))
+        with evaluating(self):
+            out = self.run(source, target, None)
+        self.context = [
+            LayerContext(*update.inputs, update.normalized.rows, update.normalized.columns)
+            for update in out.frame_graph + out.video_graph
+        ]
+        return out
+
+    def embed(
+        self, features: Any, side: Side = "target", batch_size: int = 256, progress: bool = False
+    ) -> Embedded:
+        """Probabilities and embeddings, on the CPU, of videos from the domain `side`.
+
+        `features` is (videos, T, D), a list of (T, D), or a `Domain`. The centre frames of K equal
+        segments are used.
+        """
+        check_choice("side", side, Side)
+        check_count("batch_size", batch_size)
+        domain, weight = self._domain(features, "features"), self.classifier.weight
+        self.context = [LayerContext(*(x.to(weight) for x in layer)) for layer in self._require_context()]
+        results = []
+        bar = tqdm(
+            total=len(domain), desc="predict", unit="video", delay=2, disable=None if progress else True
+        )
+        with evaluating(self), bar:
+            for first in range(0, len(domain), batch_size):
+                out = self.encode(self._frames(domain, slice(first, first + batch_size)), side)
+                results.append((out.logits.softmax(1), out.videos))
+                bar.update(len(out.logits))
+        probabilities, embeddings = (torch.cat(parts).cpu() for parts in zip(*results, strict=True))
+        if bad := (~probabilities.isfinite().all(1)).nonzero().flatten().tolist():
+            raise InputError(
+                f"{domain.origin}: video {domain.ids[bad[0]]} has no finite prediction ({len(bad)} in all); "
+                "its features are far outside the range that the model was trained on"
+            )
+        return Embedded(probabilities, embeddings)
+
+    def predict(self, features: Any, side: Side = "target", batch_size: int = 256) -> Tensor:
+        """Class probabilities (videos, classes). The arguments are those of `embed`."""
+        return self.embed(features, side, batch_size).probabilities
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one self-contained file, `model.safetensors` if `path` is a folder."""
-        storage.save(self, path)
+        header = {
+            "in_features": self.in_features,
+            "class_names": self.class_names,
+            "architecture": asdict(self.config),
+            "backbone": self.backbone,
+        }
+        storage.write(storage.model_path(path), self.state_dict(), self._require_context(), header)
 
     @classmethod
     def from_authors(cls, state_dict: Mapping[str, Any], **options: Any) -> "ABG":
@@ -182,6 +253,25 @@ class ABG(nn.Module):
                 f"{name} has {videos.shape[1]} frames a video, "
                 f"but the model was built with frames={self.config.frames}"
             )
+
+    def _domain(self, features: Any, name: str) -> Domain:
+        domain = features if isinstance(features, Domain) else Domain.from_arrays(features, origin=name)
+        if domain.width != self.in_features:
+            raise InputError(
+                f"{domain.origin} has width {domain.width}, but the model takes {self.in_features}"
+            )
+        return domain
+
+    def _frames(self, domain: Domain, videos: slice) -> Tensor:
+        return domain.centres(videos, self.config.frames).to(self.classifier.weight)
+
+    def _require_context(self) -> list[LayerContext]:
+        if self.context is None and self.recipe.graphs:
+            raise InputError(
+                "the model has no context for its present weights: call set_context(source, target) "
+                "with a training-sized batch of each domain"
+            )
+        return self.context or []
 
     def _normalize(self, rows: Tensor, side: str, share: Share | None = None) -> Tensor:
         return batch_norm(self.input_norms[side], rows, share) if self.input_norms else rows  # type: ignore[arg-type]
@@ -205,4 +295,20 @@ def load(path: str | PathLike[str], device: str | torch.device | None = None, **
 
     `execution` may set backend, precision and memory_budget.
     """
-    return storage.load(path, partial(ABG, **execution)).to(choose_device(device)).eval()
+    file = storage.model_path(path)
+    tensors, header = storage.read(file)
+    names, weights = header["class_names"], under("weights", tensors)
+    with torch.random.fork_rng(devices=[]):
+        model = ABG(
+            header["in_features"], len(names), class_names=names, **header["architecture"], **execution
+        )
+    try:
+        model.to(weights["classifier.weight"].dtype).load_state_dict(weights)
+        model.context = [
+            LayerContext(*(tensors[f"context/{index}/{name}"] for name in LayerContext._fields))
+            for index in range(model.recipe.graphs * model.config.graph_layers)
+        ]
+    except (KeyError, RuntimeError) as error:
+        raise InputError(f"{file} does not hold the tensors that its header describes: {error}") from error
+    model.backbone = header["backbone"]
+    return model.to(choose_device(device)).eval()

@@ -62,7 +62,7 @@ def spread_tuples(frames: int, k: int) -> list[list[int]]:
     """Up to three k-tuples of frames, evenly spaced in lexicographic order, without listing them all."""
     total = comb(frames, k)
     count = min(_TUPLES_PER_SCALE, total)
-    return [_tuple_at(-(-i * total // count), frames, k) for i in range(count)]
+    return [_tuple_at((i * total + count - 1) // count, frames, k) for i in range(count)]
 
 
 def _tuple_at(rank: int, frames: int, k: int) -> list[int]:

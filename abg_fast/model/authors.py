@@ -3,16 +3,13 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from abg_fast.errors import InputError
-
-if TYPE_CHECKING:
-    from abg_fast.model.abg import ABG
 
 # Their modules that take part in prediction or in ABG's loss. They build several more and never use them.
 _RENAMES = {
@@ -119,7 +116,7 @@ def read(checkpoint: Mapping[str, Any]) -> Checkpoint:
     return Checkpoint(weights, inferred, assumed)
 
 
-def fill(model: "ABG", checkpoint: Checkpoint) -> None:
+def fill(model: nn.Module, checkpoint: Checkpoint) -> None:
     try:
         model.to(checkpoint.weights[_FIRST_WEIGHT].dtype).load_state_dict(checkpoint.weights)
     except RuntimeError as error:

@@ -1,7 +1,5 @@
 """The training objective, Eq. 8 to 13. No term waits for the device, whatever the labels."""
 
-from typing import TYPE_CHECKING
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,32 +7,21 @@ from torch import Tensor
 from abg_fast.collectives import Share, all_sum
 from abg_fast.graph import Update
 from abg_fast.model.alignment import entropy
+from abg_fast.model.methods import Method
 from abg_fast.model.outputs import Output
 from abg_fast.model.settings import LossWeights
-
-if TYPE_CHECKING:
-    from abg_fast.model.abg import ABG
 
 _CONFUSION_TEMPERATURE = 2.5
 
 
 def loss_terms(
-    model: "ABG",
+    method: Method,
     out: Output,
     source_labels: Tensor,
-    target_labels: Tensor | None = None,
-    weights: LossWeights | None = None,
-    class_weights: Tensor | None = None,
+    target_labels: Tensor | None,
+    weights: LossWeights,
+    class_weights: Tensor | None,
 ) -> dict[str, Tensor]:
-    """The weighted terms of the model's method, by name. Their sum is the loss.
-
-    Args:
-        out: What `model` returned for this batch.
-        source_labels: (source videos), from 0.
-        target_labels: (target videos), -1 where unknown. None trains without supervision.
-        class_weights: (classes), for the source's cross-entropy.
-    """
-    weights = weights or LossWeights()
     source, target, own_labels = out.source, out.target, source_labels
     sources = Share.whole(source_labels)
     if out.shares is not None and target is not None:
@@ -47,7 +34,7 @@ def loss_terms(
         source_labels = sources.gather(source_labels[:, None])[:, 0]
         target_labels = None if target_labels is None else targets.gather(target_labels[:, None])[:, 0]
     terms = {"source": F.cross_entropy(source.logits, source_labels, class_weights)}  # Eq. 8
-    if target is None or not model.recipe.sees_target:
+    if target is None or not method.sees_target:
         return terms
 
     unlabelled = (
@@ -57,11 +44,11 @@ def loss_terms(
     )
     if weights.target_loss == "confusion":
         terms["confusion"] = weights.confusion_weight * class_confusion(target.logits, unlabelled)
-    elif model.recipe.entropy:
+    elif method.entropy:
         terms["entropy"] = weights.entropy_weight * _mean_where(entropy(target.logits), unlabelled)  # Eq. 9
-    if model.recipe.alignment:
-        weight = model.alignment.default_weight if weights.domain_weight is None else weights.domain_weight
-        terms["domain"] = weight * model.alignment(source, target, source_labels, weights)  # Eq. 10
+    if type(method).forward is not Method.forward:
+        weight = method.default_weight if weights.domain_weight is None else weights.domain_weight
+        terms["domain"] = weight * method(source, target, source_labels, weights)  # Eq. 10
     graphs = {"frame": out.frame_graph, "video": out.video_graph}
     last_layers = {level: updates[-1] for level, updates in graphs.items() if updates}
     if target_labels is not None:

@@ -7,7 +7,6 @@ from abg_fast.checks import check_count, check_dropout
 from abg_fast.declared import Options
 from abg_fast.edges.normalize_op import Order
 from abg_fast.errors import InputError
-from abg_fast.model.methods import Method
 
 MAX_FRAMES = 1024
 MAX_MODEL_WIDTH = 8192
@@ -16,8 +15,8 @@ MAX_TRN_FRAMES = 64  # its weights grow with the square of the frames: 2 GiB her
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture(Options):
-    method: Method = "abg"
-    """ABG, its hierarchical form, an ablation or a baseline."""
+    method: str = "abg"
+    """ABG, its hierarchical form (habg), an ablation, or a baseline such as source-only or dann."""
     aggregator: Literal["avgpool", "lstm", "gru", "trn"] = "avgpool"
     """How a video's frames become one vector."""
     frames: int = 5

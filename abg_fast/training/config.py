@@ -7,7 +7,7 @@ from abg_fast.checks import MAX_ROWS, check_count
 from abg_fast.declared import Options
 from abg_fast.edges.backends import Backend
 from abg_fast.errors import InputError
-from abg_fast.model.methods import RECIPES
+from abg_fast.model.methods import find_method
 from abg_fast.model.settings import Architecture, LossWeights
 from abg_fast.sizes import parse_bytes
 
@@ -90,7 +90,7 @@ class TrainConfig(Upkeep, Execution, LossWeights, Schedule, Architecture):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.model_options()
-        if self.global_graph and not RECIPES[self.method].graphs:
+        if not find_method(self.method).graphs and self.global_graph:
             raise InputError(f"{self.method} has no graph to spread over processes; leave out --global-graph")
 
     def identity(self) -> dict[str, Any]:

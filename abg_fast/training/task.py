@@ -8,7 +8,7 @@ import numpy as np
 
 from abg_fast.data import Domain, align, class_names_of
 from abg_fast.errors import InputError
-from abg_fast.model.methods import RECIPES
+from abg_fast.model.methods import find_method
 from abg_fast.training.config import TrainConfig
 
 # Streams of randomness that follow from the seed.
@@ -36,7 +36,7 @@ class Task:
         labelled = source
         if config.method == "target-only":
             labelled = target if (seen >= 0).all() else target.select(seen >= 0)
-        for domain in (labelled, target) if RECIPES[config.method].sees_target else (labelled,):
+        for domain in (labelled, target) if find_method(config.method).sees_target else (labelled,):
             if len(domain) < 2:
                 raise InputError(f"{domain.origin} gives {len(domain)} video to train on; training needs two")
         if test is not None and test.labels is not None and _digest(test) == _digest(target):
@@ -55,7 +55,7 @@ class Task:
         if (frames := self.fit(config).frames) < config.frames:
             yield f"Frames a video: {frames}, the length of the longest."
         known = int((self.hidden >= 0).sum())
-        if known and not config.labelled_share and RECIPES[config.method].sees_target:
+        if known and not config.labelled_share and find_method(config.method).sees_target:
             yield (
                 f"{known} of {len(self.target)} target videos have labels. They only measure accuracy; "
                 "to train on them, add --labelled-share 1 (or a smaller share)."

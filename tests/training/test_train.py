@@ -11,7 +11,7 @@ from support import TINY, assert_exact, assert_same_weights, make_domain
 import abg_fast
 from abg_fast import Domain, InputError, TrainConfig
 from abg_fast.errors import TrainingError
-from abg_fast.model.methods import RECIPES, Method
+from abg_fast.model.methods import METHODS
 from abg_fast.training.presets import PRESETS, Preset
 from abg_fast.training.task import Task
 
@@ -29,7 +29,7 @@ def train(tmp_path_factory):
 
 
 @pytest.mark.parametrize("aggregator", ["avgpool", "lstm", "gru", "trn"])
-@pytest.mark.parametrize("method", get_args(Method))
+@pytest.mark.parametrize("method", list(METHODS))
 def test_every_method_learns_and_predicts_independently_of_the_batch(train, method, aggregator):
     target = make_domain(20, shift=0.3, seed=1)
     result = train(
@@ -46,7 +46,7 @@ def test_every_method_learns_and_predicts_independently_of_the_batch(train, meth
 
 
 def test_the_tables_list_every_name():
-    assert (tuple(RECIPES), tuple(PRESETS)) == (get_args(Method), get_args(Preset))
+    assert tuple(PRESETS) == get_args(Preset)
 
 
 def test_adaptation_beats_source_only_under_a_shift(train):
