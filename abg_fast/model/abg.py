@@ -1,7 +1,7 @@
 """The model of the paper's Figure 2: input norm, frame graph, aggregator, video graph, classifier."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 from os import PathLike
 from typing import Any, Literal
 
@@ -16,7 +16,7 @@ from abg_fast.devices import choose_device
 from abg_fast.domains.domain import Domain
 from abg_fast.edges.backends import Backend
 from abg_fast.errors import InputError
-from abg_fast.graph import FrameBipartiteGraph, NodeNetwork, VideoBipartiteGraph
+from abg_fast.graph import FrameBipartiteGraph, GraphLayer, NodeNetwork, VideoBipartiteGraph
 from abg_fast.model import authors, losses, storage
 from abg_fast.model.aggregators import make_aggregator
 from abg_fast.model.alignment import head
@@ -69,14 +69,16 @@ class ABG(nn.Module):
             raise InputError(f"{len(self.class_names)} class names for {num_classes} classes")
         if process_group is not None and not recipe.graphs:
             raise InputError(f"{config.method} has no graph to spread over processes")
-        if config.method == "adabn" and config.input_norm == "none":
-            raise InputError('adabn is a per-domain input norm, so it cannot have input_norm "none"')
+        if config.method == "adabn" and (config.input_norm == "none" or config.shared_norm):
+            raise InputError('adabn is a per-domain input norm: leave out input_norm "none" and shared_norm')
+        self.separate_norms = recipe.separate_norms and not config.shared_norm
+        self.temperature = 1.0  # predictions are softmax(logits / temperature)
         self.backbone: dict[str, Any] | None = None  # how the features were extracted, if known
         self.context: list[LayerContext] | None = None
 
         # AdaBN has no loss on the target, which would leave a scale and shift there untrained.
         affine = config.input_norm == "affine" and config.method != "adabn"
-        sides = ("source", "target") if recipe.separate_norms else ("both",)
+        sides = ("source", "target") if self.separate_norms else ("both",)
         self.input_norms = nn.ModuleDict()
         if config.input_norm != "none":
             self.input_norms.update({side: nn.BatchNorm1d(in_features, affine=affine) for side in sides})
@@ -94,6 +96,9 @@ class ABG(nn.Module):
             video_share = 1 / (1 + config.frames**2)  # of all pairs
             self.frame_graph.limit_budget(1 - video_share)
             self.video_graph.limit_budget(video_share)
+        for module in self.modules():
+            if isinstance(module, GraphLayer):
+                module.shared_norms = not self.separate_norms
         self.register_load_state_dict_post_hook(_forget_context)
 
     def forward(self, source: Tensor, target: Tensor | None = None) -> Output:
@@ -112,19 +117,20 @@ class ABG(nn.Module):
         shares = Share.exchange(source, target, group)
         sources, targets = (share.times(self.config.frames) for share in shares)
         s, t = source.flatten(0, 1), target.flatten(0, 1)
-        if self.recipe.separate_norms:
+        if self.separate_norms:
             s, t = self._normalize(s, "source", sources), self._normalize(t, "target", targets)
+        else:
+            both = replace(sources, total=sources.total + targets.total)
+            s, t = self._normalize(torch.cat([s, t]), "both", both).split([s.shape[0], t.shape[0]])
 
         frame_graph, video_graph = [], []
         if self.frame_graph is not None:
             frame_graph = self.frame_graph.propagate(s, t, sources, targets)  # Eq. 1 and 2
             s, t = frame_graph[-1].source, frame_graph[-1].target
-        elif self.frame_network is not None and self.recipe.separate_norms:
+        elif self.frame_network is not None and self.separate_norms:
             s, t = self.frame_network(s), self.frame_network(t)
         elif self.frame_network is not None:
-            s, t = self.frame_network(self._normalize(torch.cat([s, t]), "both")).split(
-                [s.shape[0], t.shape[0]]
-            )
+            s, t = self.frame_network(torch.cat([s, t])).split([s.shape[0], t.shape[0]])
 
         (*source_levels, s), (*target_levels, t) = self._pool(s), self._pool(t)  # Eq. 3 to 5
         if self.video_graph is not None:
@@ -136,7 +142,7 @@ class ABG(nn.Module):
     def encode(self, videos: Tensor, side: Side) -> Encoded:
         """Classify (videos, K, D) of one domain. The stored context stands in for the other."""
         context, layers = self.context or [], self.config.graph_layers
-        rows = self._normalize(videos.flatten(0, 1), side if self.recipe.separate_norms else "both")
+        rows = self._normalize(videos.flatten(0, 1), side if self.separate_norms else "both")
         if self.frame_graph is not None:
             rows = extend(self.frame_graph, rows, context[:layers], side == "target")
         elif self.frame_network is not None:
@@ -192,38 +198,45 @@ class ABG(nn.Module):
         ]
         return out
 
+    def predict(self, features: Any, side: Side = "target", batch_size: int = 256) -> Tensor:
+        """Class probabilities (videos, classes), on the CPU.
+
+        Args:
+            features: (videos, T, D), a list of (T, D), or a `Domain`. The centre frames of K equal
+                segments are used.
+            side: The domain that the videos come from.
+            batch_size: Videos scored at once. It does not change the result.
+        """
+        return torch.cat([batch.probabilities for batch in self.stream(features, side, batch_size)])
+
     def embed(
         self, features: Any, side: Side = "target", batch_size: int = 256, progress: bool = False
     ) -> Embedded:
-        """Probabilities and embeddings, on the CPU, of videos from the domain `side`.
+        """The probabilities of `predict`, and the embeddings that the classifier took."""
+        probabilities, embeddings = zip(*self.stream(features, side, batch_size, progress), strict=True)
+        return Embedded(torch.cat(probabilities), torch.cat(embeddings))
 
-        `features` is (videos, T, D), a list of (T, D), or a `Domain`. The centre frames of K equal
-        segments are used.
-        """
+    def stream(
+        self, features: Any, side: Side = "target", batch_size: int = 256, progress: bool = False
+    ) -> Iterator[Embedded]:
+        """The results of `embed` a batch at a time, in input order, so that they need not fit in memory."""
         check_choice("side", side, Side)
         check_count("batch_size", batch_size)
         domain, weight = self._domain(features, "features"), self.classifier.weight
         self.context = [LayerContext(*(x.to(weight) for x in layer)) for layer in self._require_context()]
-        results = []
-        bar = tqdm(
-            total=len(domain), desc="predict", unit="video", delay=2, disable=None if progress else True
-        )
-        with evaluating(self), bar:
+        hidden = None if progress else True
+        with tqdm(total=len(domain), desc="predict", unit="video", delay=2, disable=hidden) as bar:
             for first in range(0, len(domain), batch_size):
-                out = self.encode(self._frames(domain, slice(first, first + batch_size)), side)
-                results.append((out.logits.softmax(1), out.videos))
-                bar.update(len(out.logits))
-        probabilities, embeddings = (torch.cat(parts).cpu() for parts in zip(*results, strict=True))
-        if bad := (~probabilities.isfinite().all(1)).nonzero().flatten().tolist():
-            raise InputError(
-                f"{domain.origin}: video {domain.ids[bad[0]]} has no finite prediction ({len(bad)} in all); "
-                "its features are far outside the range that the model was trained on"
-            )
-        return Embedded(probabilities, embeddings)
-
-    def predict(self, features: Any, side: Side = "target", batch_size: int = 256) -> Tensor:
-        """Class probabilities (videos, classes). The arguments are those of `embed`."""
-        return self.embed(features, side, batch_size).probabilities
+                with evaluating(self):
+                    out = self.encode(self._frames(domain, slice(first, first + batch_size)), side)
+                probabilities = (out.logits / self.temperature).softmax(1).cpu()
+                if bad := (~probabilities.isfinite().all(1)).nonzero().flatten().tolist():
+                    raise InputError(
+                        f"{domain.origin}: video {domain.ids[first + bad[0]]} has no finite prediction; "
+                        "its features are far outside the range that the model was trained on"
+                    )
+                bar.update(len(probabilities))
+                yield Embedded(probabilities, out.videos.cpu())
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one self-contained file, `model.safetensors` if `path` is a folder."""
@@ -232,6 +245,7 @@ class ABG(nn.Module):
             "class_names": self.class_names,
             "architecture": asdict(self.config),
             "backbone": self.backbone,
+            "temperature": float(self.temperature),
         }
         storage.write(storage.model_path(path), self.state_dict(), self._require_context(), header)
 
@@ -310,5 +324,5 @@ def load(path: str | PathLike[str], device: str | torch.device | None = None, **
         ]
     except (KeyError, RuntimeError) as error:
         raise InputError(f"{file} does not hold the tensors that its header describes: {error}") from error
-    model.backbone = header["backbone"]
+    model.backbone, model.temperature = header["backbone"], header.get("temperature", 1.0)
     return model.to(choose_device(device)).eval()

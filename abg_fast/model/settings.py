@@ -27,6 +27,8 @@ class Architecture(Options):
     """The share of channels dropped in training."""
     input_norm: Literal["plain", "affine", "none"] = "plain"
     """BatchNorm on the features: without a learned scale and shift, with them, or not at all."""
+    shared_norm: bool = False
+    """Normalise both domains with the same statistics, where the method would give each its own."""
     normalize: Order = "columns-first"
     """The order of the edge normalisation: the authors' code's, or Eq. 1's."""
     graph_layers: int = 1

@@ -11,7 +11,7 @@ from abg_fast.model.prediction import LayerContext
 from abg_fast.tensor_files import Format, prefixed
 
 MODEL_FILE = "model.safetensors"
-FORMAT = Format("model", 1)
+FORMAT = Format("model", 2)
 
 
 def model_path(path: str | PathLike[str]) -> Path:

@@ -32,6 +32,23 @@ def test_the_context_reproduces_its_own_batch(batches, normalize, method):
     assert model.training
 
 
+@pytest.mark.parametrize("method", ["abg", "abg-no-graph"])
+def test_a_shared_norm_sees_both_domains(batches, method):
+    model = build(method=method, shared_norm=True)
+    model(*batches)
+    assert list(model.input_norms) == ["both"]
+    assert_exact(model.input_norms["both"].running_mean, 0.1 * torch.cat(batches).mean((0, 1)), 1e-6)
+
+
+def test_streaming_and_temperature(batches):
+    model = build(method="dann").double()
+    model.temperature = 3.0
+    parts = list(model.stream(batches[0], batch_size=4))
+    assert [len(part.probabilities) for part in parts] == [4, 2] and model.training
+    want = (model.eval()(batches[0].double()).source_logits / 3).softmax(1)
+    assert_exact(torch.cat([part.probabilities for part in parts]), want)
+
+
 def test_a_huge_neighbour_does_not_move_a_prediction(batches):
     model = build(precision="float16")
     model.set_context(*batches)
@@ -51,6 +68,7 @@ def test_a_context_never_outlives_its_weights(batches):
 def test_saving_and_loading(batches, tmp_path):
     model = build(hierarchical=True, aggregator="gru")
     model.set_context(*batches)
+    model.temperature = 2.5
     model.save(tmp_path / "run")
     loaded = abg_fast.load(tmp_path / "run", "cpu")
     videos = [torch.randn(length, 5) for length in (1, 3, 20)]
@@ -76,7 +94,7 @@ def test_files_that_are_not_whole_models(batches, tmp_path):
     writers = {
         "truncated": lambda: path.write_bytes(whole[:-9]),
         "not an abg_fast model": lambda: safetensors.torch.save_file({"x": torch.ones(1)}, path),
-        "upgrade abg_fast": lambda: Format("model", 2).write(path, tensors, {}),
+        "upgrade abg_fast": lambda: Format("model", 3).write(path, tensors, {}),
         "does not hold the tensors": lambda: storage.FORMAT.write(path, {}, header),
         "does not exist": path.unlink,
     }
