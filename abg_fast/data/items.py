@@ -7,13 +7,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from abg_fast.domains.names import natural_key
 from abg_fast.errors import InputError
 
-VIDEO_SUFFIXES = (".mp4", ".avi", ".mkv", ".mov", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".flv")
+# These are taken for video unopened, and may be left off an id. A listed file may have any other suffix.
+VIDEO_SUFFIXES = (
+    ".mp4", ".avi", ".mkv", ".mov", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".flv", ".ts", ".mts", ".m2ts",
+    ".m2t", ".3gp", ".3g2", ".gif", ".ogv", ".asf", ".vob", ".mxf", ".dv", ".y4m", ".qt", ".f4v", ".divx",
+    ".mpe", ".m2v", ".rm", ".rmvb", ".nut", ".ivf", ".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg",
+    ".mjpg",
+)  # fmt: skip
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 FILE_SUFFIXES = (*VIDEO_SUFFIXES, ".npy")
 _T7_NUMBER = re.compile(r"([0-9]{1,18})\.t7$", re.IGNORECASE)
@@ -31,6 +38,18 @@ class Kind(Enum):
 
 
 @dataclass(frozen=True)
+class Segment:
+    """A part of a longer video, from `start` up to but without `stop`. The first frame is at 0."""
+
+    start: float
+    stop: float
+    unit: Literal["frames", "seconds"]
+
+    def __str__(self) -> str:
+        return f"{self.unit} {self.start:.10g} to {self.stop:.10g}"
+
+
+@dataclass(frozen=True)
 class Item:
     """One video."""
 
@@ -40,12 +59,19 @@ class Item:
     where: str
     """How messages about it begin: its path, after the list and line if it is listed."""
     stamp: str
-    """Changes whenever one of its files does."""
+    """Changes whenever one of its files does, and differs between segments."""
     count: int | None = None
-    """The frames to use, from the first, where that is known."""
+    """How many frames to use, where that is known."""
+    segment: Segment | None = None
+    """Only a video file's is ever in seconds."""
+
+    @property
+    def frames(self) -> slice:
+        """Which of a folder's frames, or an array's rows, to use."""
+        return slice(int(self.segment.start), int(self.segment.stop)) if self.segment else slice(self.count)
 
     def frame_paths(self) -> list[Path]:
-        return [self.path / name for name in frame_names(visible(self.path))[: self.count]]
+        return [self.path / name for name in frame_names(visible(self.path))[self.frames]]
 
 
 @dataclass(frozen=True)
@@ -58,15 +84,16 @@ class Listing:
     class_names: tuple[str, ...] | None = None
 
 
-def find_item(video_id: str, path: Path, where: str, listed: int | None = None) -> Item:
+def find_item(
+    video_id: str, path: Path, where: str, listed: int | None = None, segment: Segment | None = None
+) -> Item:
     """Check that a video is there, with the `listed` number of frames."""
     if not path.is_dir():
-        if not path.name.lower().endswith(FILE_SUFFIXES):
-            raise InputError(f"expected a folder of frames or one of {' '.join(FILE_SUFFIXES)}")
         kind = Kind.NPY if path.name.lower().endswith(".npy") else Kind.VIDEO
         if listed is not None and kind is Kind.VIDEO:
             raise InputError("a video file takes one label and no frame count")
-        return Item(video_id, path, kind, where, stamp_of(path), listed)
+        stamp = stamp_of(path) if segment is None else fingerprint(stamp_of(path), segment)
+        return Item(video_id, path, kind, where, stamp, listed, segment)
     names = frame_names(visible(path))
     if not names:
         raise InputError("the folder holds no images or .t7 files")

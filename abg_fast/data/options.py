@@ -1,45 +1,24 @@
 """The flags of every command that reads videos or features."""
 
-import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
-from abg_fast.errors import InputError
-
-DEFAULT_BACKBONE = "microsoft/resnet-101"
-DEFAULT_SAMPLED_FRAMES = 16
-_LIMITS = {"sampled_frames": (1, 4096), "image_size": (8, 2048), "workers": (0, 256)}
+from abg_fast.data.video.settings import VideoOptions
 
 
 @dataclass(frozen=True)
-class ReadOptions:
+class ReadOptions(VideoOptions):
     """How to read the inputs."""
 
     classes: Path | None = None
     """A class file: `id name` or one name a line."""
     root: Path | None = None
     """Where the paths in a list start. Default: the list's folder, else the current one."""
-    backbone: str | None = None
-    """The Hugging Face name or folder of the image model that turns video into features. Default: the
-    one that the saved model or the other inputs record, else microsoft/resnet-101."""
-    sampled_frames: int | None = None
-    """Frames to extract from each video, evenly spaced. Default: as recorded, else 16."""
-    image_size: int | None = None
-    """Pixels on each side of the backbone's input. Default: as recorded, else the backbone's own."""
-    backbone_device: str | None = None
-    """Where the backbone runs, such as cpu or cuda:1. Default: the GPU if there is one."""
-    cache: Path | None = None
-    """Where extracted and packed features are kept. Default: abg-fast in $XDG_CACHE_HOME or ~/.cache."""
-    workers: int | None = None
-    """How many videos to decode or read at once; 0 for no workers. Default: one a core, up to 16."""
+    rows: Literal["videos", "frames"] | None = None
+    """What the rows are of a lone .npy or .pt matrix: separate videos, or the frames of one. Default:
+    frames for a saved model that takes several frames a video, else videos."""
 
-    def __post_init__(self) -> None:
-        for name, (low, high) in _LIMITS.items():
-            value = getattr(self, name)
-            if value is not None and not low <= value <= high:
-                raise InputError(f"--{name.replace('_', '-')} must be from {low} to {high}, not {value}")
-
-    @property
-    def cache_folder(self) -> Path:
-        default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "abg-fast"
-        return Path(self.cache or default).expanduser()
+    def for_model(self, frames: int) -> "ReadOptions":
+        """These options, for the input of a saved model that takes `frames` frames a video."""
+        return replace(self, rows=self.rows or ("frames" if frames > 1 else "videos"))

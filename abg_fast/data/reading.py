@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from abg_fast.data.classes.class_file import read_class_file
-from abg_fast.data.classes.matching import feature_conflicts, unknown_backbone
+from abg_fast.data.classes.matching import feature_conflicts, shifted_numbers, unknown_backbone
 from abg_fast.data.items import Listing, fingerprint
 from abg_fast.data.options import ReadOptions
 from abg_fast.data.stored.pack_file import open_pack, write_pack
@@ -81,7 +81,7 @@ def check_inputs(
     for domain in features:
         assert recorded is not None
         shared.lines += feature_conflicts(domain, recorded.origin, recorded.width, recorded.backbone)
-    shared.lines += _shifted_numbers([*features, *videos])
+    shared.lines += shifted_numbers([*features, *videos])
     if videos and not any(reports):  # it may have to be downloaded
         encoder = _encoder(videos[0].origin, recorded, options, like)
     if any(reports):
@@ -101,20 +101,6 @@ def _encoder(videos: str, features: Domain | None, options: ReadOptions, like: B
             f"but {features.origin} has {features.width}"
         )
     return encoder
-
-
-def _shifted_numbers(inputs: Sequence[Domain | Listing]) -> list[str]:
-    """Without names, labels 1 to n beside labels 0 to n - 1 would all be matched one off."""
-    spans = {}
-    for found in inputs:
-        if found.class_names is None and found.labels is not None and (found.labels >= 0).any():
-            spans[int(found.labels[found.labels >= 0].min()), int(found.labels.max())] = found.origin
-    return [
-        f"{origin} has labels 1 to {high} but {spans[0, high - 1]} has 0 to {high - 1}: number both alike, "
-        "or pack each with its own --classes"
-        for (low, high), origin in spans.items()
-        if low == 1 and high > 1 and (0, high - 1) in spans
-    ]
 
 
 def _is_small(unread: Unread) -> bool:

@@ -1,11 +1,31 @@
 """A domain in a few lines, for `abg-fast info`."""
 
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
 import numpy as np
 
+from abg_fast.data.options import ReadOptions
+from abg_fast.data.reading import read_domain
 from abg_fast.domains.domain import Domain
+from abg_fast.domains.wild import wild_videos
 
 
-def describe(domain: Domain) -> str:
+class Examined(NamedTuple):
+    text: str
+    problems: int
+
+
+def examine(path: Path, options: ReadOptions) -> Examined:
+    """Check all of an input, a pack's checksums included, and describe it."""
+    domain = read_domain(path, options)
+    wild = [f"{domain.ids[video]}: far from all other videos" for video in wild_videos(domain)]
+    return Examined(describe(domain, wild), len(domain.skipped) + len(wild))
+
+
+def describe(domain: Domain, more: Sequence[str] = ()) -> str:
+    problems = [*domain.skipped, *more]
     lengths = domain.lengths
     spread = f"{lengths.min()} to {lengths.max()}" if np.ptp(lengths) else str(lengths[0])
     lines = [
@@ -15,8 +35,8 @@ def describe(domain: Domain) -> str:
         f"width     {domain.width} ({domain.frames.dtype}, {domain.frames.nbytes / 2**20:,.1f} MiB)",
         f"backbone  {domain.backbone or 'not recorded'}",
         *_class_counts(domain),
-        f"problems  {len(domain.skipped) or 'none'}",
-        *(f"  {line}" for line in domain.skipped),
+        f"problems  {len(problems) or 'none'}",
+        *(f"  {line}" for line in problems),
     ]
     return "\n".join(lines)
 

@@ -35,22 +35,10 @@ def survey(
     path: Path, options: ReadOptions, classes: ClassFile | None, problems: Problems
 ) -> Surveyed | None:
     """Faults go to `problems`. The result then covers only the sound videos, or is None."""
-    suffix = path.suffix.lower()
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder")
-    listed = False
-    if path.is_dir():
-        listing = scan_folder(path, problems)
-    elif suffix == ".pack" or is_pack(path):
-        return _with_classes(open_pack(path)[0], classes)
-    elif suffix in ARRAY_SUFFIXES:
-        return _with_classes(read_arrays(path), classes)
-    elif suffix in VIDEO_SUFFIXES:
-        listing = Listing(str(path), [find_item(path.name, path, str(path))])
-    elif advice := next((text for suffixes, text in _ADVICE.items() if suffix in suffixes), None):
-        raise InputError(f"{path} {advice}")
-    else:
-        listing, listed = read_list(path, options.root and Path(options.root), problems), True
+    listing = list_videos(path, options, problems)
+    if listing is None:
+        return _with_classes(open_pack(path)[0] if _is_pack(path) else read_arrays(path), classes)
+    listed = path.is_file()
     if not listing.items:
         return None
     if classes:
@@ -62,6 +50,26 @@ def survey(
     if len(kinds) > 1:
         raise InputError(f"{path} mixes video ({kinds[True].path}) with features ({kinds[False].path})")
     return listing if True in kinds else survey_features(listing, options.workers, problems)
+
+
+def list_videos(path: Path, options: ReadOptions, problems: Problems) -> Listing | None:
+    """The videos that a folder or a list leads to. None for a file that holds a whole domain."""
+    suffix = path.suffix.lower()
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    if path.is_dir():
+        return scan_folder(path, problems)
+    if _is_pack(path) or suffix in ARRAY_SUFFIXES:
+        return None
+    if suffix in VIDEO_SUFFIXES:
+        return Listing(str(path), [find_item(path.name, path, str(path))])
+    if advice := next((text for suffixes, text in _ADVICE.items() if suffix in suffixes), None):
+        raise InputError(f"{path} {advice}")
+    return read_list(path, options.root and Path(options.root), problems)
+
+
+def _is_pack(path: Path) -> bool:
+    return path.suffix.lower() == ".pack" or is_pack(path)
 
 
 def _with_classes(domain: Domain, classes: ClassFile | None) -> Domain:

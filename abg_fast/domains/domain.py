@@ -1,5 +1,7 @@
 """The one shape that every input takes once it is read."""
 
+import hashlib
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -9,6 +11,7 @@ import numpy as np
 import torch
 
 from abg_fast.domains.backbone import Backbone
+from abg_fast.domains.checksums import Seal, checksum
 from abg_fast.domains.names import number_names
 from abg_fast.domains.problems import Problems, some
 from abg_fast.domains.sampling import centre_frames
@@ -35,6 +38,12 @@ class Domain:
     """A line of `path: cause` for each video that could not be decoded and was left out."""
     default_backbone: bool = False
     """Whether the backbone was the default, chosen neither by the user nor by other features."""
+    seal: Seal | None = field(default=None, repr=False)
+    """What mapped frames are checked against as they are read."""
+
+    def __post_init__(self) -> None:
+        if self.seal and not self.seal.covers(self.frames, self.offsets):
+            object.__setattr__(self, "seal", None)  # `replace` gave it other frames
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -53,7 +62,34 @@ class Domain:
 
     def video(self, index: int) -> np.ndarray:
         """All frames of one video, as a (T, D) view."""
+        self.verify([index])
         return self.frames[self.offsets[index] : self.offsets[index + 1]]
+
+    def verify(self, videos: Sequence[int] | np.ndarray | slice = slice(None)) -> None:
+        """Refuse a pack's damaged videos. Each is read for this once, however often it is asked for.
+
+        The methods here do so themselves. Call it before reading `frames` directly.
+        """
+        if self.seal:
+            Problems(
+                f"{self.origin}: video {self.ids[video]} {fault}" for video, fault in self.seal.faults(videos)
+            ).check()
+
+    def checksums(self) -> bytes:
+        """One for each video, end to end. A pack carries them; other features are read whole."""
+        if self.seal and self.seal.checksums:
+            return self.seal.checksums
+        return b"".join(checksum(self.video(video)) for video in range(len(self)))
+
+    def features_digest(self) -> str:
+        """Changes with any feature, and with the videos' lengths or order. Packing leaves it as it is."""
+        return hashlib.sha256(f"{self.width} ".encode() + self.checksums()).hexdigest()
+
+    def digest(self) -> str:
+        """Changes with any feature, id, label or class name. Packing leaves it as it is."""
+        labels = None if self.labels is None else self.labels.tolist()
+        facts = [self.features_digest(), [str(name) for name in self.ids], labels, self.class_names]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
     @classmethod
     def from_arrays(
@@ -86,6 +122,7 @@ class Domain:
     def select(self, indices: Any) -> "Domain":
         """A copy in memory of some videos, given by positions, a mask or a slice."""
         videos = self._positions(indices)
+        self.verify(videos)
         lengths = self.offsets[videos + 1] - self.offsets[videos]
         offsets = offsets_of(lengths)
         rows = np.arange(offsets[-1]) + np.repeat(self.offsets[videos] - offsets[:-1], lengths)
@@ -96,6 +133,7 @@ class Domain:
     def centres(self, videos: Any, k: int) -> torch.Tensor:
         """float32 (videos, k, D): the centre frame of each of k equal segments."""
         videos = self._positions(videos)
+        self.verify(videos)
         starts = self.offsets[videos]
         rows = starts[:, None] + centre_frames(self.offsets[videos + 1] - starts, k)
         return torch.from_numpy(np.asarray(self.frames[rows], dtype=np.float32))

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from abg_fast.data.items import Listing
 from abg_fast.domains.backbone import Backbone
 from abg_fast.domains.domain import Domain
 from abg_fast.domains.names import NameIndex, whole_number
@@ -69,6 +70,20 @@ def feature_conflicts(domain: Domain, other: str, width: int, backbone: Backbone
     if domain.default_backbone and backbone is None:
         conflicts.append(unknown_backbone(domain.origin, other))
     return conflicts
+
+
+def shifted_numbers(inputs: Sequence[Domain | Listing]) -> list[str]:
+    """Without names, labels 1 to n beside labels 0 to n - 1 would all be matched one off."""
+    spans = {}
+    for found in inputs:
+        if found.class_names is None and found.labels is not None and (found.labels >= 0).any():
+            spans[int(found.labels[found.labels >= 0].min()), int(found.labels.max())] = found.origin
+    return [
+        f"{origin} has labels 1 to {high} but {spans[0, high - 1]} has 0 to {high - 1}: number both alike, "
+        "or pack each with its own --classes"
+        for (low, high), origin in spans.items()
+        if low == 1 and high > 1 and (0, high - 1) in spans
+    ]
 
 
 def unknown_backbone(videos: str, features: str) -> str:
