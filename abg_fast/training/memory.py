@@ -15,6 +15,7 @@ from abg_fast.precision import operand_type
 from abg_fast.sizes import format_bytes
 
 _USABLE = 0.92  # of the device; the rest is the context's, the libraries' and the allocator's
+_DATA_SHARE = 0.5  # of what a step leaves free, since its need is only an estimate
 
 
 class Batch(NamedTuple):
@@ -25,6 +26,16 @@ class Batch(NamedTuple):
 
     def shrunk(self, share: float) -> "Batch":
         return Batch(*(max(1, int(videos * share)) for videos in self))
+
+
+def room_for_data(model: ABG, batch: Batch, bfloat16: bool) -> int:
+    """The bytes that the domains together may keep on a GPU without crowding the step. 0 elsewhere."""
+    device = model.classifier.weight.device
+    if device.type != "cuda":
+        return 0
+    free, total = torch.cuda.mem_get_info(device)
+    ours = min(free + torch.cuda.memory_reserved(device), _USABLE * total)
+    return max(0, int(_DATA_SHARE * (ours - _estimate(model, batch, bfloat16)[0])))
 
 
 def _operand(model: ABG, bfloat16: bool) -> torch.dtype:

@@ -1,6 +1,7 @@
 """The processes of one job: those that torchrun started, or just this one."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ import torch.distributed as dist
 
 from abg_fast.devices import choose_device
 from abg_fast.errors import InputError, TrainingError
+
+_LOST_PEER = re.compile("(closed|reset) by (remote )?peer|broken pipe|remote process exit", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,16 @@ def own_device(device: str | None) -> str | None:
     return f"cuda:{index}"
 
 
+def _explain(rank: int, error: RuntimeError) -> str:
+    """A failed exchange in the library's own words, since only they name a wrong setup."""
+    if _LOST_PEER.search(str(error)):
+        return (
+            f"process {rank} lost contact with another, which has probably died. "
+            f"Run again with --resume to go on from the last checkpoint. The error was: {error}"
+        )
+    return f"process {rank} cannot exchange data with the others: {error}"
+
+
 @contextmanager
 def joined(device: str | None) -> Iterator[World]:
     ours = "TORCHELASTIC_RUN_ID" in os.environ and not dist.is_initialized()
@@ -67,8 +80,5 @@ def joined(device: str | None) -> Iterator[World]:
     except RuntimeError as error:
         if not (isinstance(error, dist.DistError) or "gloo" in str(error).lower()):
             raise
-        raise TrainingError(
-            f"process {world.rank} lost contact with another, which has probably died. "
-            "Run again with --resume to go on from the last checkpoint"
-        ) from error
+        raise TrainingError(_explain(world.rank, error)) from error
     dist.destroy_process_group(None if ours else world.control)

@@ -10,17 +10,19 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed as dist
 from support import ROOT, TINY_FLAGS, assert_exact, assert_same_weights, save_domain
 from training import worker
 
 import abg_fast
 from abg_fast.cli.shared import on_device
 from abg_fast.data import ReadOptions
+from abg_fast.errors import TrainingError
 from abg_fast.training.loop import batches
 from abg_fast.training.metrics import read_metrics
 from abg_fast.training.task import Task
 from abg_fast.training.trainer import build_model
-from abg_fast.training.world import World
+from abg_fast.training.world import World, joined
 
 
 def torchrun(processes, *arguments):
@@ -128,3 +130,21 @@ def test_each_process_extracts_on_its_own_gpu(monkeypatch):
     monkeypatch.setenv("LOCAL_RANK", "2")
     with pytest.raises(abg_fast.InputError, match="more processes than the 2 GPUs"):
         on_device(ReadOptions(), None)
+
+
+@pytest.mark.parametrize(
+    ("text", "died"),
+    [
+        ("NCCL error: invalid usage\nLast error:\nDuplicate GPU detected : rank 0 and rank 1", False),
+        ("NCCL error: remote process exited or there was a network error", True),
+        ("[gloo/transport/tcp/pair.cc:547] Connection closed by peer", True),
+    ],
+)
+def test_a_failed_exchange_keeps_its_text(text, died):
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        with pytest.raises(TrainingError) as raised, joined("cpu"):
+            raise dist.DistBackendError(text)
+    finally:
+        dist.destroy_process_group()
+    assert text in str(raised.value) and ("probably died" in str(raised.value)) == died
