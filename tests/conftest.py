@@ -2,7 +2,6 @@ import os
 
 import pytest
 import torch
-from data.samples import write_backbone
 from hypothesis import settings
 
 if not torch.cuda.is_available():
@@ -22,6 +21,12 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def verdicts(tmp_path_factory):
+    """One folder of first-use verdicts for all tests and their subprocesses, so each check runs once."""
+    os.environ.setdefault("ABG_FAST_VERDICTS", str(tmp_path_factory.mktemp("verdicts")))
+
+
 @pytest.fixture(autouse=True)
 def cache(tmp_path_factory, monkeypatch):
     """The default cache folder, moved out of the user's home."""
@@ -32,4 +37,6 @@ def cache(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session")
 def backbone(tmp_path_factory):
+    from data.samples import write_backbone  # here, so that the other tests need no video extra
+
     return str(write_backbone(tmp_path_factory.mktemp("backbone")))
