@@ -1,5 +1,6 @@
 """What a trained model leaves behind: its context, predictions, scores and the report's data."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,14 +10,17 @@ from torch import Tensor
 
 from abg_fast.data import Domain
 from abg_fast.files import write_csv
+from abg_fast.model import storage
 from abg_fast.model.abg import ABG
 from abg_fast.model.losses import by_video
-from abg_fast.tensor_files import Format
+from abg_fast.tensor_files import DamagedFile, Format
 from abg_fast.training.config import TrainConfig
-from abg_fast.training.run_folder import RunFolder
+from abg_fast.training.run_folder import REBUILD, RunFolder, read_json, write_json
 from abg_fast.training.task import CONTEXT, Task, labels_of
 
-ANALYSIS = Format("analysis", 1)
+log = logging.getLogger("abg_fast")
+
+ANALYSIS = Format("analysis", 2, REBUILD)
 PREDICTION_COLUMNS = ("id", "label", "confidence")
 _PLOTTED_VIDEOS = 500  # of each domain
 _MAPPED_VIDEOS = 256
@@ -55,6 +59,42 @@ def draw_videos(domain: Domain, count: int, seed: int) -> np.ndarray:
 
 
 def finish(
+    model: ABG,
+    task: Task,
+    config: TrainConfig,
+    context_size: int,
+    folder: RunFolder,
+    progress: bool,
+    choices: dict[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Write the results of the trained model, unless the folder has them all. Returns the summary.
+
+    `choices` holds the `settings` that were chosen from the data, and the `reasons`.
+    """
+    measured_on = task.scoring_fingerprint()
+    summary = _earlier_summary(folder)
+    if summary.pop("measured_on", None) != measured_on:
+        summary = _write_results(model, task, config, context_size, folder, progress)
+        summary |= {"choices": choices} if choices else {}
+        write_json(folder.summary, summary | {"measured_on": measured_on})
+    return summary
+
+
+def _earlier_summary(folder: RunFolder) -> dict[str, Any]:
+    """Empty unless the run was finished, and what it wrote is still there and whole."""
+    if not folder.summary.exists():
+        return {}
+    try:
+        storage.FORMAT.read(folder.model)
+        ANALYSIS.read(folder.analysis)
+        folder.predictions.stat()
+        return read_json(folder.summary)
+    except (DamagedFile, FileNotFoundError) as error:
+        log.warning("Rebuilding the results from the checkpoint, because of this: %s", error)
+        return {}
+
+
+def _write_results(
     model: ABG, task: Task, config: TrainConfig, context_size: int, folder: RunFolder, progress: bool
 ) -> dict[str, Any]:
     """Save the model first, so that nothing that follows can lose it. Returns the summary."""
