@@ -40,7 +40,7 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path | st
     for read in inputs if existing else ():
         if read is not None and (clash := claimed.get(_identity(Path(read)))):
             raise InputError(
-                f"{clash} would write over {read}, which this command reads: choose another name"
+                f"{clash} would overwrite {read}, which this command reads: choose another name"
             )
 
 

@@ -14,8 +14,9 @@ from abg_fast.errors import InputError
 from abg_fast.model import authors
 from abg_fast.model.abg import ABG
 from abg_fast.training.config import Execution
-from abg_fast.training.results import draw_videos, score
+from abg_fast.training.results import draw_videos
 from abg_fast.training.run_folder import RunFolder
+from abg_fast.training.scores import score
 
 
 @dataclass
@@ -78,7 +79,7 @@ class Import:
             "no attention",
         )
         print("Assumed class order:", ", ".join(model.class_names))
-        if scores := score(out.source_logits.cpu(), drawn[0].labels, model.class_names):
+        if scores := score(out.source_logits.argmax(1).cpu().numpy(), drawn[0].labels, model.class_names):
             print(
                 f"Accuracy on {scores['videos']} source videos: {scores['accuracy']:.1f}% "
                 "(low if an assumption is wrong)"

@@ -7,16 +7,17 @@ from pathlib import Path
 import torch
 from tyro.conf import OmitArgPrefixes, Positional
 
-from abg_fast.data import Backbone, ReadOptions, describe, read_domain
+from abg_fast.data import Backbone, ReadOptions, examine
 from abg_fast.edges.backends import extension
 from abg_fast.model import storage
 from abg_fast.model.abg import load
 from abg_fast.sizes import format_bytes
+from abg_fast.training.run_folder import RunFolder
 
 
 @dataclass
 class Info:
-    """Describe a model or an input. With no path, describe this installation."""
+    """Check and describe a model or an input. With no path, describe this installation."""
 
     path: Positional[Path | None] = None
     """A run folder, a model, or videos or features in any form that train takes."""
@@ -25,13 +26,20 @@ class Info:
     def run(self) -> int:
         if self.path is None:
             print(*_installation(), sep="\n")
-        elif storage.FORMAT.marks(storage.model_path(self.path)):
+        elif _is_model(self.path):
             print(*_model(self.path), sep="\n")
         else:
-            domain = read_domain(self.path, self.read)
-            print(describe(domain))
-            return int(bool(domain.skipped))
+            text, problems = examine(self.path, self.read)
+            print(text)
+            return int(problems > 0)
         return 0
+
+
+def _is_model(path: Path) -> bool:
+    """A run's model counts even if it is missing or too damaged to say what it is."""
+    file = storage.model_path(path)
+    of_a_run = file.name == storage.MODEL_FILE and RunFolder(file.parent).settings.exists()
+    return of_a_run or storage.FORMAT.marks(file)
 
 
 def _version(package: str) -> str:

@@ -1,19 +1,24 @@
-"""Finds the command, runs it, and turns errors that users can act on into one message."""
+"""Finds the command, runs it, and turns errors that users can act on into one message.
+
+Loading torch takes seconds, so it waits until Ctrl-C is taken care of.
+"""
 
 import importlib
 import io
 import logging
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-import torch
-import tyro
-
 from abg_fast.errors import InputError, TrainingError
-from abg_fast.training.world import is_leader
 
+log = logging.getLogger("abg_fast")
+
+_INTERRUPTED = 130
 COMMANDS = {
     "demo": ("demo", "Demo", "Train on synthetic clips, with nothing to download"),
     "train": ("train", "Train", "Adapt a classifier from a source to a target domain"),
@@ -29,9 +34,18 @@ COMMANDS = {
 
 
 def parse(name: str, arguments: Sequence[str]) -> Any:
+    import tyro
+
+    from abg_fast.cli.flags import join_repeats
+    from abg_fast.training.world import is_leader
+
     module, kind, _ = COMMANDS[name]
     command = getattr(importlib.import_module(f"{__package__}.{module}"), kind)
-    settings: dict[str, Any] = {"args": arguments, "prog": f"abg-fast {name}", "console_outputs": is_leader()}
+    settings: dict[str, Any] = {
+        "args": join_repeats(arguments, command),
+        "prog": f"abg-fast {name}",
+        "console_outputs": is_leader(),
+    }
     parsed = tyro.cli(command, **settings)
     if getattr(parsed, "preset", None):
         # Parse again over the preset, so that flags given beside it win.
@@ -41,38 +55,64 @@ def parse(name: str, arguments: Sequence[str]) -> Any:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name in ("-h", "--help"):
+        print(_usage())
+        return 0
     if name not in COMMANDS:
-        asked = name in ("-h", "--help")
-        lines = [
-            "usage: abg-fast COMMAND [--help]",
-            "",
-            *(f"  {key:9} {row[2]}" for key, row in COMMANDS.items()),
-        ]
-        print(
-            *([] if asked else [f"abg-fast: no command {name!r}"]),
-            *lines,
-            sep="\n",
-            file=sys.stdout if asked else sys.stderr,
-        )
-        return 0 if asked else 2
+        print(f"abg-fast: no command {name!r}", _usage(), sep="\n", file=sys.stderr)
+        return 2
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    log, handler = logging.getLogger("abg_fast"), logging.StreamHandler()
+    handler = logging.StreamHandler()
     log.addHandler(handler)
-    log.setLevel(logging.INFO if is_leader() else logging.ERROR)
     try:
-        return parse(name, rest).run()
+        return _run(name, rest)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains at exit
         return 1
     except KeyboardInterrupt as stop:
         log.warning(str(stop) or "Stopped.")
-        return 130
-    except torch.OutOfMemoryError:
-        log.error("abg-fast: the GPU ran out of memory. Lower --memory-budget or --batch-size")
-        return 1
+        return _INTERRUPTED
     except (InputError, TrainingError, OSError) as error:
         log.error("abg-fast: %s", error)
         return 1
     finally:
         log.removeHandler(handler)
+
+
+def _usage() -> str:
+    commands = (f"  {name:9} {purpose}" for name, (*_, purpose) in COMMANDS.items())
+    return "\n".join(["usage: abg-fast COMMAND [--help]", "", *commands])
+
+
+def _run(name: str, arguments: Sequence[str]) -> int:
+    with _stopping_at_once():
+        import torch
+
+        from abg_fast.training.world import is_leader
+
+        log.setLevel(logging.INFO if is_leader() else logging.ERROR)
+        command = parse(name, arguments)
+    try:
+        return command.run()
+    except torch.OutOfMemoryError as error:
+        raise TrainingError("the GPU ran out of memory. Lower --memory-budget or --batch-size") from error
+
+
+@contextmanager
+def _stopping_at_once() -> Iterator[None]:
+    """Let Ctrl-C end the process. Raised inside an import, it can be swallowed or become another error."""
+
+    def stop(*_: Any) -> None:
+        log.warning("Stopped.")
+        os._exit(_INTERRUPTED)
+
+    in_main = threading.current_thread() is threading.main_thread()
+    if not in_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -2,21 +2,24 @@
 
 import json
 import sys
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 from tyro.conf import OmitArgPrefixes, Positional
 
+from abg_fast.cli.embeddings import recording
 from abg_fast.cli.shared import exit_status, on_device
-from abg_fast.data import Backbone, Domain, ReadOptions, align
+from abg_fast.data import Backbone, Domain, ReadOptions, align, files_read
 from abg_fast.data.inputs import read_all
 from abg_fast.errors import InputError
-from abg_fast.files import atomic_path, write_csv, write_rows
+from abg_fast.files import atomic_path, check_outputs, locked, write_csv, write_rows
 from abg_fast.model.abg import ABG, load
 from abg_fast.training.config import Execution
-from abg_fast.training.results import PREDICTION_COLUMNS, prediction_rows, score
+from abg_fast.training.run_folder import run_files
+from abg_fast.training.scores import PREDICTION_COLUMNS, decide, score
 
 
 @dataclass
@@ -33,7 +36,8 @@ class _Scoring:
     def open(self, unknown: Literal["error", "ignore"]) -> tuple[ABG, Domain]:
         model = load(self.model, self.execution.device, **self.execution.model_options())
         backbone = Backbone.from_dict(model.backbone) if model.backbone else None
-        (domain,) = read_all([self.path], on_device(self.read, self.execution.device), backbone)
+        read = on_device(self.read, self.execution.device).for_model(model.config.frames)
+        (domain,) = read_all([self.path], read, backbone)
         return model, align(domain, model.class_names, model.in_features, backbone, unknown)
 
 
@@ -49,26 +53,29 @@ class Predict(_Scoring):
     """Replace existing files. Earlier predictions are replaced without it."""
 
     def run(self) -> int:
-        for path in (self.out, self.embeddings):
-            if (
-                path
-                and path.exists()
-                and not self.overwrite
-                and not (path == self.out and _is_predictions(path))
-            ):
-                raise InputError(f"{path} exists: choose another name, or add --overwrite")
-        model, domain = self.open("ignore")
-        probabilities, embeddings = model.embed(domain, self.side, progress=True)
-        rows = prediction_rows(domain.ids, probabilities, model.class_names)
-        if self.out:
-            write_csv(self.out, rows)
-        else:
-            write_rows(sys.stdout, rows)
-        if self.embeddings:
-            with atomic_path(self.embeddings) as scratch, scratch.open("wb") as file:
-                names = {"ids": np.array(list(domain.ids)), "class_names": np.array(model.class_names)}
-                np.savez(file, embeddings=embeddings.numpy(), probabilities=probabilities.numpy(), **names)  # type: ignore[arg-type]
+        with ExitStack() as stack:
+            self._reserve_outputs(stack)
+            model, domain = self.open("ignore")
+            batches = model.stream(domain, self.side, progress=True)
+            if self.embeddings:  # it takes its name last, so that a failure replaces neither file
+                scratch = stack.enter_context(atomic_path(self.embeddings))
+                batches = recording(batches, scratch, domain.ids, model.class_names)
+            rows = decide(batches, len(domain)).rows(domain.ids, model.class_names)
+            if self.out:
+                write_csv(self.out, rows)
+            else:
+                write_rows(sys.stdout, rows)
         return exit_status(domain)
+
+    def _reserve_outputs(self, stack: ExitStack) -> None:
+        outputs = {"--out": self.out, "--embeddings": self.embeddings}
+        check_outputs(outputs, chain(run_files(self.model), files_read([self.path], self.read)))
+        for path in filter(None, outputs.values()):
+            stack.enter_context(locked(path))
+            if path.is_dir():
+                raise InputError(f"{path} is a folder: name a file")
+            if path.exists() and not (self.overwrite or (path == self.out and _is_predictions(path))):
+                raise InputError(f"{path} exists: choose another name, or add --overwrite")
 
 
 def _is_predictions(path: Path) -> bool:
@@ -87,9 +94,8 @@ class Evaluate(_Scoring):
         model, domain = self.open("error")
         if domain.labels is None or (domain.labels < 0).all():
             raise InputError(f"{domain.origin} has no labels to measure against; use abg-fast predict")
-        scores = score(
-            model.embed(domain, self.side, progress=True).probabilities, domain.labels, model.class_names
-        )
+        decisions = decide(model.stream(domain, self.side, progress=True), len(domain))
+        scores = score(decisions.classes, domain.labels, model.class_names)
         assert scores is not None
         if self.json:
             print(json.dumps(scores))

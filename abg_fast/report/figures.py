@@ -11,6 +11,7 @@ from sklearn.manifold import TSNE
 
 _MOST_NAMED = 40  # classes; past that, names no longer fit an axis
 _NAME_LENGTH = 20
+MOST_CELLS = 500  # along a side of the confusion matrix, which has about as many pixels
 
 
 def _short(name: str) -> str:
@@ -40,16 +41,17 @@ def curves(rows: list[dict[str, float]]) -> Figure:
 
 
 def confusion(labels: np.ndarray, predictions: np.ndarray, names: Sequence[str]) -> Figure:
-    """The paper's Figure 3. Each row adds up to 100."""
+    """The paper's Figure 3. Each row adds up to 100. Past `MOST_CELLS`, neighbouring classes share a cell."""
     classes, places = np.unique(np.stack([labels, predictions]), return_inverse=True)
-    counts = np.zeros((len(classes), len(classes)))
-    np.add.at(counts, tuple(places.reshape(2, -1)), 1)
+    cells = min(len(classes), MOST_CELLS)
+    counts = np.zeros((cells, cells))
+    np.add.at(counts, tuple(places.reshape(2, -1) * cells // len(classes)), 1)
     shares = 100 * counts / counts.sum(1, keepdims=True).clip(1)
     figure = Figure((7, 6), layout="constrained")
     axes = figure.subplots()
-    figure.colorbar(
-        axes.imshow(shares, cmap="Blues", vmin=0, vmax=100), label="% of the true class", shrink=0.8
-    )
+    end = len(classes) - 0.5
+    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100, extent=(-0.5, end, end, -0.5))
+    figure.colorbar(image, label="% of the true class", shrink=0.8)
     for axis in (axes.xaxis, axes.yaxis):
         _name_ticks(axis, range(len(classes)), [names[label] for label in classes])
     for row, column in np.argwhere(shares >= 0.5) if len(classes) <= 20 else ():

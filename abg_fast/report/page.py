@@ -3,6 +3,7 @@
 import base64
 import io
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from os import PathLike
@@ -17,6 +18,7 @@ from abg_fast.training.metrics import read_metrics
 from abg_fast.training.results import ANALYSIS
 from abg_fast.training.run_folder import RunFolder, read_json
 
+_MOST_MISTAKES = 10
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -33,20 +35,19 @@ td { overflow-wrap: anywhere }
 def write_report(run: str | PathLike[str]) -> Path:
     """Write the report of the run in this folder, and return its path."""
     folder = RunFolder(Path(run))
-    if not folder.settings.exists():
+    settings = folder.recorded()
+    if settings is None:
         raise InputError(f"{folder.path} is not a training run: it has no {folder.settings.name}")
     figures = import_extra("abg_fast.report.figures", "plots")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables still show such names
-        write_text(folder.report, "\n".join([_HEAD, *_sections(folder, figures), "</html>\n"]))
+        write_text(folder.report, "\n".join([_HEAD, *_sections(folder, settings, figures), "</html>\n"]))
     return folder.report
 
 
-def _sections(folder: RunFolder, figures: Any) -> Iterator[str]:
-    settings = read_json(folder.settings)
-    title = escape(
-        f"{settings['options']['method']}: {' → '.join(Path(x).name for x in settings['inputs'].values())}"
-    )
+def _sections(folder: RunFolder, settings: dict[str, Any], figures: Any) -> Iterator[str]:
+    inputs = {role: _base_names(paths) for role, paths in settings["inputs"].items()}
+    title = escape(f"{settings['options'].get('method')}: {inputs.get('source')} → {inputs.get('target')}")
     yield f"<title>{title}</title><h1>{title}</h1>"
     summary = read_json(folder.summary) if folder.summary.exists() else None
     measured = {name: summary[name] for name in ("target", "test") if summary and summary.get(name)}
@@ -58,13 +59,32 @@ def _sections(folder: RunFolder, figures: Any) -> Iterator[str]:
         )
     if not measured:
         yield "<p>No hidden labels, so accuracy is unknown.</p>" if summary else "<p>Not finished.</p>"
+    if summary:
+        yield from _without_labels(summary)
     if rows := read_metrics(folder.metrics):
         yield _figure("Training", "Means over training batches, with dropout on.", figures.curves(rows))
     if summary:
         yield from _analysis(folder, figures, measured)
-    yield "<h2>Settings</h2>" + _table(
-        ("Option", "Value"), (settings["inputs"] | settings["options"]).items()
-    )
+    options = {name: value for name, value in settings["options"].items() if value is not None}
+    yield "<h2>Settings</h2>" + _table(("Option", "Value"), (inputs | options).items())
+
+
+def _base_names(paths: str | list[str] | None) -> str:
+    """The page is made to be shared, so it names no folder that an input lies in."""
+    return ", ".join(Path(path).name for path in ([paths] if isinstance(paths, str) else paths or ()))
+
+
+def _without_labels(summary: dict[str, Any]) -> Iterator[str]:
+    """What was estimated and chosen without the target's labels."""
+    if "label_free_score" in summary:
+        yield (
+            f"<p>Without labels: score {summary['label_free_score']:.3f}, "
+            f"estimated accuracy {summary['estimated_accuracy']:.0f}%.</p>"
+        )
+    if choices := summary.get("choices"):
+        reasons = "".join(f"<li>{escape(reason)}</li>" for reason in choices["reasons"])
+        yield f"<h2>Chosen from the data</h2><ul>{reasons}</ul>"
+        yield _table(("Option", "Value"), choices["settings"].items())
 
 
 def _analysis(folder: RunFolder, figures: Any, measured: dict[str, Any]) -> Iterator[str]:
@@ -78,8 +98,8 @@ def _analysis(folder: RunFolder, figures: Any, measured: dict[str, Any]) -> Iter
     )
     yield "<h2>Classes</h2>" + _table(["Class", "Target videos predicted", *per_class], rows)
     if (known := data["scored_labels"] >= 0).any():
-        matrix = figures.confusion(data["scored_labels"][known], data["scored_predictions"][known], names)
-        yield _figure("Confusion matrix", f"On the {list(measured)[-1]} videos with hidden labels.", matrix)
+        pairs = data["scored_labels"][known], data["scored_predictions"][known]
+        yield from _confusions(*pairs, names, "test" if "test" in measured else "target", figures)
 
     unknown = data["target_labels"] < 0
     classes = np.where(unknown, data["target_predictions"], data["target_labels"])
@@ -92,6 +112,19 @@ def _analysis(folder: RunFolder, figures: Any, measured: dict[str, Any]) -> Iter
         edges = figures.edge_map(data["edges"], data["edge_rows"], classes[data["edge_columns"]], names)
         caption = "Frame edges, averaged by video and sorted by class. A bright diagonal joins like classes."
         yield _figure("Edge map", caption + note, edges)
+
+
+def _confusions(
+    labels: np.ndarray, predictions: np.ndarray, names: list[str], side: str, figures: Any
+) -> Iterator[str]:
+    caption = f"On the {side} videos with hidden labels."
+    if len(np.union1d(labels, predictions)) > figures.MOST_CELLS:
+        caption += f" Neighbouring classes are pooled into {figures.MOST_CELLS} groups."
+    yield _figure("Confusion matrix", caption, figures.confusion(labels, predictions, names))
+    wrong = labels != predictions
+    if mistakes := Counter(zip(labels[wrong], predictions[wrong], strict=True)).most_common(_MOST_MISTAKES):
+        rows = ((names[label], names[predicted], count) for (label, predicted), count in mistakes)
+        yield "<h2>Commonest mistakes</h2>" + _table(("True", "Predicted", "Videos"), rows)
 
 
 def _figure(title: str, caption: str, figure: Any) -> str:

@@ -44,6 +44,11 @@ class RunFolder:
         logs = self.tensorboard.glob("events.out.tfevents.*")
         return [*results, *logs, *checkpoints.saved(self.checkpoints), self.settings]
 
+    def outputs(self) -> dict[str, Path]:
+        """All that writing a run here may replace, as `check_outputs` takes it."""
+        files = self.path, *self.files(), *RunFolder(self._replacement).files()
+        return {f"writing {file}": file for file in files}
+
     def check(
         self, resume: bool = False, overwrite: bool = False, inputs: Iterable[Path | str | None] = ()
     ) -> None:
@@ -59,8 +64,7 @@ class RunFolder:
         names = [entry.name for entry in self.path.iterdir()]
         if not resumable and all(name == FOLDER_LOCK or name.endswith(PARTIAL_SUFFIX) for name in names):
             return
-        written = {f"the run's {x.relative_to(self.path)}": x for x in self.files() + replacement.files()}
-        check_outputs({"--out": self.path, **written}, inputs)
+        check_outputs(self.outputs(), inputs)
         if self.model.exists() and not self.settings.exists() and not storage.FORMAT.marks(self.model):
             raise InputError(f"{self.model} is not an abg_fast model, so it is kept: choose another folder")
         if overwrite or (resume and resumable):
@@ -181,6 +185,13 @@ class RunFolder:
                 f"cannot resume {self.path}: {'; '.join(changes)}. "
                 "Repeat the first command as it was, or start afresh with --overwrite"
             )
+
+
+def run_files(model: Path) -> list[Path]:
+    """A model, given as a file or a run, and the files of its run that only training may replace."""
+    file = storage.model_path(model)
+    run = RunFolder(file.resolve().parent)
+    return [file, *(other for other in run.files() if other != run.predictions and run.settings.exists())]
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -10,33 +10,16 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 import torch
+from cli.words import NAMES, tiny_flags
 from data.samples import pictures, write_video
 from hypothesis import given
 from hypothesis import strategies as st
-from support import TINY_FLAGS, Vectors, assert_exact, make_domain, save_domain
+from support import Vectors, assert_exact, make_domain, save_domain
 
 import abg_fast
 from abg_fast.cli.main import COMMANDS, main, parse
 from abg_fast.data.video.encoder import Encoder
 from abg_fast.sizes import format_bytes, parse_bytes
-
-NAMES = ("<script>alert(1)</script>", "=1+1", r"$\nope$ 走")
-
-
-@pytest.fixture
-def run(capsys):
-    def command(*words, status=0):
-        assert main([str(word) for word in words]) == status, capsys.readouterr().err
-        return capsys.readouterr()
-
-    return command
-
-
-@pytest.fixture
-def data(tmp_path):
-    sides = make_domain(names=NAMES), make_domain(21, shift=1, seed=1, names=NAMES)
-    source, target = (save_domain(tmp_path / f"{k}.npz", side) for k, side in enumerate(sides))
-    return ["--source", source, "--target", target, *TINY_FLAGS]
 
 
 class Page(HTMLParser):
@@ -54,9 +37,9 @@ class Page(HTMLParser):
         self.texts.append(text)
 
 
-def test_train_predict_evaluate_info_and_report(run, data, tmp_path):
-    out, target, table = tmp_path / "run", data[3], tmp_path / "p.csv"
-    printed = run("train", *data, "--out", out, "--steps", 60).out
+def test_train_predict_evaluate_info_and_report(run, flags, out, target, tmp_path):
+    table = tmp_path / "p.csv"
+    printed = run("train", *flags(steps=60)).out
     accuracy = json.loads(run("evaluate", out, target, "--json").out)["accuracy"]
     assert (
         accuracy > 90
@@ -72,7 +55,7 @@ def test_train_predict_evaluate_info_and_report(run, data, tmp_path):
     assert {row[1] for row in rows} == {NAMES[0], "'=1+1", NAMES[2]}
     assert np.load(tmp_path / "e.npz")["embeddings"].shape == (21, 8)
     run("predict", out, target, "--out", table)
-    assert "--overwrite" in run("predict", out, target, "--out", target, status=1).err
+    assert "--overwrite" in run("predict", out, target, "--out", tmp_path / "e.npz", status=1).err
 
     page = Page(out / "report.html")
     assert "script" not in page.tags and set(NAMES) <= set(page.texts)
@@ -80,9 +63,9 @@ def test_train_predict_evaluate_info_and_report(run, data, tmp_path):
     assert all(source.startswith("data:image/png") for source in page.images.values())
 
 
-def test_the_report_shows_what_it_can(run, data, tmp_path):
-    out, unlabelled = tmp_path / "run", save_domain(tmp_path / "bare.npz", make_domain(5), labels=False)
-    run("train", *data, "--target", unlabelled, "--out", out)
+def test_the_report_shows_what_it_can(run, flags, out, tmp_path):
+    unlabelled = save_domain(tmp_path / "bare.npz", make_domain(5), labels=False)
+    run("train", *flags(target=unlabelled))
     assert list(Page(out / "report.html").images) == ["Training", "Embeddings", "Edge map"]
     assert "no labels" in run("evaluate", out, unlabelled, status=1).err
     (out / "summary.json").unlink()
@@ -90,41 +73,10 @@ def test_the_report_shows_what_it_can(run, data, tmp_path):
     assert list(Page(out / "report.html").images) == ["Training"]
 
 
-def test_without_the_plots_extra_training_still_succeeds(run, data, tmp_path, monkeypatch):
+def test_without_the_plots_extra_training_still_succeeds(run, flags, monkeypatch):
     monkeypatch.delitem(sys.modules, "abg_fast.report.figures", raising=False)
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    assert '".[plots]"' in run("train", *data, "--out", tmp_path / "run").err
-
-
-def test_compare_tabulates_and_resumes(run, data, tmp_path):
-    out = tmp_path / "compare"
-    flags = [*data, "--out", out, "--methods", "dann", "abg", "--sweep", "domain-weight", 0, 2]
-    run("compare", *flags, "--seeds", 0)
-    model = out / "abg_domain_weight=2.0/seed-0/model.safetensors"
-    written = model.stat().st_mtime_ns
-    assert run("compare", *flags, "--seeds", 0, 1).out == (out / "results.md").read_text()
-    assert model.stat().st_mtime_ns == written
-    rows = list(csv.DictReader((out / "results.csv").read_text().splitlines()))
-    assert [(row["method"], row["domain_weight"]) for row in rows] == [
-        (m, w) for m in ("dann", "abg") for w in ("0.0", "2.0")
-    ]
-    found = [
-        json.loads((path / "summary.json").read_text())["target"]["accuracy"]
-        for path in model.parents[1].iterdir()
-    ]
-    assert [float(rows[3][key]) for key in ("mean", "deviation")] == pytest.approx(
-        [np.mean(found), np.std(found, ddof=1)], abs=0.01
-    )
-    assert "width was 8" in run("compare", *flags, "--width", 4, status=1).err
-    assert (
-        "no hidden target labels"
-        in run("compare", *data, "--out", out, "--methods", "target-only", status=1).err
-    )
-
-
-def test_compare_refuses_a_test_set_that_is_the_fully_revealed_target(run, data, tmp_path):
-    flags = ["--test", data[3], "--labelled-share", 1, "--methods", "abg", "--out", tmp_path / "compare"]
-    assert "no hidden target labels" in run("compare", *data, *flags, status=1).err
+    assert '".[plots]"' in run("train", *flags()).err
 
 
 def test_flags_win_over_a_preset():
@@ -189,7 +141,7 @@ def test_from_videos_to_predictions(run, tmp_path, backbone, monkeypatch):
         "--backbone",
         backbone,
         "--no-report",
-        *TINY_FLAGS,
+        *tiny_flags(method="abg"),
     ]
     assert "empty.mp4" in run("train", *flags, "--out", tmp_path / "run", status=1).err
     trained = list(csv.reader((tmp_path / "run/predictions.csv").read_text().splitlines()))
@@ -215,12 +167,9 @@ def test_help(name, capsys):
     assert f"abg-fast {name}" in capsys.readouterr().out
 
 
-def test_mistakes_get_one_message(run, data, tmp_path):
+def test_mistakes_get_one_message(run, flags, tmp_path):
     assert "no command 'trian'" in run("trian", status=2).err
-    assert (
-        "gone.npz"
-        in run("train", *data, "--source", tmp_path / "gone.npz", "--out", tmp_path / "run", status=1).err
-    )
+    assert "gone.npz" in run("train", *flags(source=tmp_path / "gone.npz"), status=1).err
     assert "CUDA extension" in run("info").out
 
 

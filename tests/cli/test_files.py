@@ -51,7 +51,7 @@ def test_an_output_may_be_neither_an_input_nor_another_output(tmp_path, link):
     check_outputs({"--out": new, "--more": None}, [data, None])
     check_outputs({"--out": data}, [tmp_path])
     for output, read in ((alias, data), (data, alias)):
-        with pytest.raises(InputError, match="--out would write over"):
+        with pytest.raises(InputError, match="--out would overwrite"):
             check_outputs({"--out": output}, [read])
     for pair in ((data, alias), (new, tmp_path / "folder/../new")):
         with pytest.raises(InputError, match="--out and --more are both"):
