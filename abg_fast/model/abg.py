@@ -1,6 +1,7 @@
 """The model of the paper's Figure 2: input norm, frame graph, aggregator, video graph, classifier."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from os import PathLike
 from typing import Any, Literal
@@ -20,13 +21,13 @@ from abg_fast.graph import FrameBipartiteGraph, GraphLayer, NodeNetwork, VideoBi
 from abg_fast.model import authors, losses, storage
 from abg_fast.model.aggregators import make_aggregator
 from abg_fast.model.alignment import head
+from abg_fast.model.context import LayerContext, extend, first_change, stand_ins
 from abg_fast.model.methods import find_method
-from abg_fast.model.outputs import Encoded, Output
-from abg_fast.model.prediction import Embedded, LayerContext, evaluating, extend
+from abg_fast.model.outputs import Embedded, Encoded, Output
+from abg_fast.model.registry import Method, method_of_saved
 from abg_fast.model.settings import Architecture, LossWeights
 from abg_fast.precision import Precision, sum_type
 from abg_fast.row_layers import batch_norm
-from abg_fast.tensor_files import under
 
 Side = Literal["source", "target"]
 
@@ -59,10 +60,11 @@ class ABG(nn.Module):
         super().__init__()
         check_count("in_features", in_features)
         check_count("num_classes", num_classes, least=2)
-        if hierarchical and architecture.setdefault("method", "habg") != "habg":
-            raise InputError(f'hierarchical=True is method "habg", not "{architecture["method"]}"')
-        self.config = config = Architecture(**architecture)
-        self.recipe = recipe = find_method(config.method)
+        method = architecture.pop("method", "habg" if hierarchical else Architecture.method)
+        self.recipe = recipe = method if isinstance(method, type) else find_method(method)
+        if hierarchical and recipe.graphs != 2:
+            raise InputError(f'hierarchical=True is method "habg", not "{recipe.name}"')
+        self.config = config = Architecture(method=recipe.name, **architecture)
         self.in_features, self.process_group = in_features, process_group
         self.class_names = tuple(map(str, range(num_classes) if class_names is None else class_names))
         if len(self.class_names) != num_classes:
@@ -75,6 +77,8 @@ class ABG(nn.Module):
         self.temperature = 1.0  # predictions are softmax(logits / temperature)
         self.backbone: dict[str, Any] | None = None  # how the features were extracted, if known
         self.context: list[LayerContext] | None = None
+        self.context_is_exact = False  # it holds features of real videos
+        self._context_made_with: dict[str, Tensor] = {}
 
         # AdaBN has no loss on the target, which would leave a scale and shift there untrained.
         affine = config.input_norm == "affine" and config.method != "adabn"
@@ -91,7 +95,7 @@ class ABG(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
         self.video_graph = VideoBipartiteGraph(width, *graph) if recipe.graphs == 2 else None
         self.classifier = head(width, num_classes)
-        self.alignment = recipe(config, num_classes)
+        self.alignment: Method = recipe(config, num_classes)
         if self.frame_graph is not None and self.video_graph is not None:
             video_share = 1 / (1 + config.frames**2)  # of all pairs
             self.frame_graph.limit_budget(1 - video_share)
@@ -99,21 +103,27 @@ class ABG(nn.Module):
         for module in self.modules():
             if isinstance(module, GraphLayer):
                 module.shared_norms = not self.separate_norms
-        self.register_load_state_dict_post_hook(_forget_context)
+        self._tensor_names = set(self.state_dict())
 
-    def forward(self, source: Tensor, target: Tensor | None = None) -> Output:
-        """Classify a batch of each domain, (videos, K, D). Without a graph, the target is optional."""
-        if self.training:
-            self.context = None  # it belongs to the weights it was made with
-        return self.run(source, target, self.process_group)
+    def forward(self, source: Tensor | Sequence[Tensor], target: Tensor | None = None) -> Output:
+        """Classify a batch of each domain, (videos, K, D). Without a graph, the target is optional.
 
-    def run(self, source: Tensor, target: Tensor | None, group: "dist.ProcessGroup | None") -> Output:
-        self._check("source", source)
+        The two may come as one pair, for callers that pass a single input, such as `update_bn`.
+        """
+        if target is None and isinstance(source, tuple | list) and len(source) == 2:
+            source, target = source
+        return self._run(source, target, self.process_group)  # type: ignore[arg-type]
+
+    def _run(self, source: Tensor, target: Tensor | None, group: "dist.ProcessGroup | None") -> Output:
+        source = self._checked("source", source)
         if target is None:
             if self.frame_graph is not None:
-                raise InputError(f"{self.config.method} needs a target batch; use predict() for one domain")
+                raise InputError(
+                    f"{self.config.method} needs a target batch. Use predict() for one domain; "
+                    "for update_bn, let the loader give ((source, target), labels)"
+                )
             return Output(self.encode(source, "source"), None, [], [], None)
-        self._check("target", target)
+        target = self._checked("target", target)
         shares = Share.exchange(source, target, group)
         sources, targets = (share.times(self.config.frames) for share in shares)
         s, t = source.flatten(0, 1), target.flatten(0, 1)
@@ -142,7 +152,7 @@ class ABG(nn.Module):
     def encode(self, videos: Tensor, side: Side) -> Encoded:
         """Classify (videos, K, D) of one domain. The stored context stands in for the other."""
         context, layers = self.context or [], self.config.graph_layers
-        rows = self._normalize(videos.flatten(0, 1), side if self.separate_norms else "both")
+        rows = self._normalize(videos.flatten(0, 1), side)
         if self.frame_graph is not None:
             rows = extend(self.frame_graph, rows, context[:layers], side == "target")
         elif self.frame_network is not None:
@@ -183,19 +193,31 @@ class ABG(nn.Module):
         terms = self.loss_terms(out, source_labels, target_labels, weights, class_weights)
         return torch.stack(list(terms.values())).sum()
 
-    def set_context(self, source: Any, target: Any) -> Output:
-        """Keep a training-sized batch of each domain, (videos, T, D), for `predict` to score against.
+    def set_context(self, source: Any, target: Any, *, exact: bool = False) -> Output:
+        """Make the context that `predict` scores against. Call it once the weights are final.
 
-        Call it after training. Returns the batch's own output.
+        Args:
+            source, target: A training-sized batch of each domain, in any form that `predict` takes.
+            exact: Keep these videos' own features, so that `predict` reproduces this batch. By default
+                noise with each domain's mean and deviation stands in, and no video can be read back.
+
+        Returns:
+            The batch's own output.
         """
         source = self._frames(self._domain(source, "source"), slice(None))
         target = self._frames(self._domain(target, "target"), slice(None))
-        with evaluating(self):
-            out = self.run(source, target, None)
-        self.context = [
+        with self._evaluating():
+            out = kept = self._run(source, target, None)
+            if self.recipe.graphs and not exact:
+                generator = torch.Generator().manual_seed(0)
+                source = stand_ins(source, self._input_norm("source"), generator)
+                target = stand_ins(target, self._input_norm("target"), generator)
+                kept = self._run(source, target, None)
+        layers = [
             LayerContext(*update.inputs, update.normalized.rows, update.normalized.columns)
-            for update in out.frame_graph + out.video_graph
+            for update in kept.frame_graph + kept.video_graph
         ]
+        self._keep_context(layers, exact)
         return out
 
     def predict(self, features: Any, side: Side = "target", batch_size: int = 256) -> Tensor:
@@ -222,12 +244,12 @@ class ABG(nn.Module):
         """The results of `embed` a batch at a time, in input order, so that they need not fit in memory."""
         check_choice("side", side, Side)
         check_count("batch_size", batch_size)
-        domain, weight = self._domain(features, "features"), self.classifier.weight
-        self.context = [LayerContext(*(x.to(weight) for x in layer)) for layer in self._require_context()]
+        domain = self._domain(features, "features")
+        self.check_ready(side)
         hidden = None if progress else True
         with tqdm(total=len(domain), desc="predict", unit="video", delay=2, disable=hidden) as bar:
             for first in range(0, len(domain), batch_size):
-                with evaluating(self):
+                with self._evaluating():
                     out = self.encode(self._frames(domain, slice(first, first + batch_size)), side)
                 probabilities = (out.logits / self.temperature).softmax(1).cpu()
                 if bad := (~probabilities.isfinite().all(1)).nonzero().flatten().tolist():
@@ -238,16 +260,42 @@ class ABG(nn.Module):
                 bar.update(len(probabilities))
                 yield Embedded(probabilities, out.videos.cpu())
 
+    def check_ready(self, side: Side = "target") -> None:
+        """Raise unless the context and the statistics of `side` belong to the present weights."""
+        if self.recipe.graphs:
+            remedy = "call set_context(source, target) with a training-sized batch of each domain"
+            if self.context is None:
+                raise InputError(f"the model has no context: {remedy}")
+            if changed := first_change(self._context_made_with, self._context_depends_on()):
+                raise InputError(f"{changed} has changed since the context was made: {remedy}")
+        if _has_seen_data(self._input_norm("source")) and not _has_seen_data(self._input_norm(side)):
+            raise InputError(
+                "the target's input norm has no statistics: run target batches through the model in "
+                "training mode. For update_bn, let the loader give ((source, target), labels)"
+            )
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write one self-contained file, `model.safetensors` if `path` is a folder."""
-        header = {
-            "in_features": self.in_features,
-            "class_names": self.class_names,
-            "architecture": asdict(self.config),
-            "backbone": self.backbone,
-            "temperature": float(self.temperature),
-        }
-        storage.write(storage.model_path(path), self.state_dict(), self._require_context(), header)
+        weights = self.state_dict()
+        foreign = [name for name in weights.keys() ^ self._tensor_names if not name.startswith("alignment.")]
+        if foreign:
+            raise InputError(
+                f"load() could not rebuild this model, which differs from ABG in {min(foreign)}: make "
+                "pruning, parametrizations and adapters permanent first, or save its state_dict()"
+            )
+        self.check_ready("source")
+        saved = storage.Saved(
+            weights=weights,
+            context=self.context or [],
+            context_is_exact=self.context_is_exact,
+            in_features=self.in_features,
+            class_names=self.class_names,
+            architecture=self.config,
+            outline=self.recipe.outline(),
+            backbone=self.backbone,
+            temperature=float(self.temperature),
+        )
+        storage.write(storage.model_path(path), saved)
 
     @classmethod
     def from_authors(cls, state_dict: Mapping[str, Any], **options: Any) -> "ABG":
@@ -260,13 +308,20 @@ class ABG(nn.Module):
         authors.fill(model, found)
         return model
 
-    def _check(self, name: str, videos: Tensor) -> None:
-        check_side(name, videos, (3,), self.in_features, self.classifier.weight)
+    @property
+    def _weight(self) -> Tensor:
+        """One that has the model's type and device."""
+        return next(self.classifier.parameters())
+
+    def _checked(self, name: str, videos: Tensor) -> Tensor:
+        check_side(name, videos, (3,), self.in_features, self._weight)
         if videos.shape[1] != self.config.frames:
             raise InputError(
                 f"{name} has {videos.shape[1]} frames a video, "
                 f"but the model was built with frames={self.config.frames}"
             )
+        # Autocast cannot mix the two half types.
+        return videos.to(self._weight.dtype) if torch.is_autocast_enabled(videos.device.type) else videos
 
     def _domain(self, features: Any, name: str) -> Domain:
         domain = features if isinstance(features, Domain) else Domain.from_arrays(features, origin=name)
@@ -277,18 +332,36 @@ class ABG(nn.Module):
         return domain
 
     def _frames(self, domain: Domain, videos: slice) -> Tensor:
-        return domain.centres(videos, self.config.frames).to(self.classifier.weight)
+        return domain.centres(videos, self.config.frames).to(self._weight)
 
-    def _require_context(self) -> list[LayerContext]:
-        if self.context is None and self.recipe.graphs:
-            raise InputError(
-                "the model has no context for its present weights: call set_context(source, target) "
-                "with a training-sized batch of each domain"
-            )
-        return self.context or []
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        modes = [(module, module.training) for module in self.modules()]
+        self.eval()
+        try:
+            with torch.no_grad(), torch.autocast(self._weight.device.type, enabled=False):
+                yield
+        finally:
+            for module, training in modes:
+                module.training = training
+
+    def _context_depends_on(self) -> dict[str, Tensor]:
+        parts = ["input_norms", "frame_graph"]
+        if self.video_graph is not None:
+            parts += ["aggregator", "alignment", "video_graph"]
+        return {name: value for name, value in self.state_dict().items() if name.split(".")[0] in parts}
+
+    def _keep_context(self, layers: list[LayerContext], exact: bool) -> None:
+        self.context, self.context_is_exact = layers, exact and bool(layers)
+        # Copies, since version counters miss edits through `.data`.
+        self._context_made_with = {name: value.clone() for name, value in self._context_depends_on().items()}
+
+    def _input_norm(self, side: str) -> nn.Module | None:
+        return self.input_norms[side if self.separate_norms else "both"] if self.input_norms else None
 
     def _normalize(self, rows: Tensor, side: str, share: Share | None = None) -> Tensor:
-        return batch_norm(self.input_norms[side], rows, share) if self.input_norms else rows  # type: ignore[arg-type]
+        norm = self._input_norm(side)
+        return rows if norm is None else batch_norm(norm, rows, share)  # type: ignore[arg-type]
 
     def _pool(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         frames = rows.unflatten(0, (-1, self.config.frames))
@@ -300,29 +373,30 @@ class ABG(nn.Module):
         return Encoded(levels[0], levels[1], videos, logits.to(sum_type(logits.dtype)))
 
 
-def _forget_context(model: ABG, _: Any) -> None:
-    model.context = None
+def _has_seen_data(norm: nn.Module | None) -> bool:
+    mean = getattr(norm, "running_mean", None)
+    return mean is not None and bool(mean.any() or norm.num_batches_tracked)  # type: ignore[union-attr]
 
 
 def load(path: str | PathLike[str], device: str | torch.device | None = None, **execution: Any) -> ABG:
     """Open a saved model, ready to predict, on `device` or else on a GPU if there is one.
 
-    `execution` may set backend, precision and memory_budget.
+    `execution` may set backend, precision and memory_budget. No code is run or imported from the file.
     """
     file = storage.model_path(path)
-    tensors, header = storage.read(file)
-    names, weights = header["class_names"], under("weights", tensors)
+    saved = storage.read(file)
+    options = asdict(saved.architecture) | execution
+    options["method"] = method_of_saved(saved.architecture.method, saved.outline)
     with torch.random.fork_rng(devices=[]):
-        model = ABG(
-            header["in_features"], len(names), class_names=names, **header["architecture"], **execution
-        )
+        model = ABG(saved.in_features, len(saved.class_names), class_names=saved.class_names, **options)
+    device = choose_device(device)
+    model.to(device, saved.weights["classifier.weight"].dtype)
     try:
-        model.to(weights["classifier.weight"].dtype).load_state_dict(weights)
-        model.context = [
-            LayerContext(*(tensors[f"context/{index}/{name}"] for name in LayerContext._fields))
-            for index in range(model.recipe.graphs * model.config.graph_layers)
-        ]
-    except (KeyError, RuntimeError) as error:
-        raise InputError(f"{file} does not hold the tensors that its header describes: {error}") from error
-    model.backbone, model.temperature = header["backbone"], header.get("temperature", 1.0)
-    return model.to(choose_device(device)).eval()
+        model.load_state_dict(saved.weights)
+    except RuntimeError as error:
+        cause = str(error).splitlines()[-1].strip()
+        raise storage.FORMAT.damaged(file, f"its tensors are not those of its header: {cause}") from error
+    layers = [LayerContext(*(x.to(device) for x in layer)) for layer in saved.context]
+    model._keep_context(layers, saved.context_is_exact)
+    model.backbone, model.temperature = saved.backbone, saved.temperature
+    return model.eval()

@@ -5,10 +5,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from abg_fast.collectives import Share, all_sum
+from abg_fast.errors import InputError
 from abg_fast.graph import Update
 from abg_fast.model.alignment import entropy
-from abg_fast.model.methods import Method
 from abg_fast.model.outputs import Output
+from abg_fast.model.registry import Method
 from abg_fast.model.settings import LossWeights
 
 _CONFUSION_TEMPERATURE = 2.5
@@ -33,6 +34,7 @@ def loss_terms(
         )
         source_labels = sources.gather(source_labels[:, None])[:, 0]
         target_labels = None if target_labels is None else targets.gather(target_labels[:, None])[:, 0]
+    class_weights = None if class_weights is None else class_weights.to(source.logits)
     terms = {"source": F.cross_entropy(source.logits, source_labels, class_weights)}  # Eq. 8
     if target is None or not method.sees_target:
         return terms
@@ -46,9 +48,9 @@ def loss_terms(
         terms["confusion"] = weights.confusion_weight * class_confusion(target.logits, unlabelled)
     elif method.entropy:
         terms["entropy"] = weights.entropy_weight * _mean_where(entropy(target.logits), unlabelled)  # Eq. 9
-    if type(method).forward is not Method.forward:
+    if (between := method(source, target, source_labels, weights)) is not None:
         weight = method.default_weight if weights.domain_weight is None else weights.domain_weight
-        terms["domain"] = weight * method(source, target, source_labels, weights)  # Eq. 10
+        terms["domain"] = weight * between  # Eq. 10
     graphs = {"frame": out.frame_graph, "video": out.video_graph}
     last_layers = {level: updates[-1] for level, updates in graphs.items() if updates}
     if target_labels is not None:
@@ -65,6 +67,14 @@ def loss_terms(
         for level, update in last_layers.items():
             loss = _mean_over_pairs(pseudo_edge_loss(update, guess), unlabelled, sources)
             terms[f"{level}_pseudo_edges"] = weights.pseudo_edge_weight * loss
+    for name, term in method.extra_terms(source, target, source_labels, weights).items():
+        if name in terms:
+            raise InputError(f'the loss of {method.name} already has a term "{name}": choose another name')
+        terms[name] = term
+    if bad := [name for name, term in terms.items() if not isinstance(term, Tensor) or term.ndim]:
+        raise InputError(
+            f'the term "{bad[0]}" of {method.name} must be a tensor of one number, such as a mean'
+        )
     return terms
 
 

@@ -7,36 +7,15 @@ from torch import Tensor, nn
 from abg_fast.errors import InputError
 from abg_fast.model.alignment import Critic, entropy, head, reverse_gradient
 from abg_fast.model.outputs import Encoded
+from abg_fast.model.registry import METHODS, Method
 from abg_fast.model.settings import Architecture, LossWeights
-
-METHODS: dict[str, type["Method"]] = {}
-
-
-class Method(nn.Module):
-    """Chooses the model's parts. Its `forward`, if it has one, gives the domain loss, unweighted."""
-
-    graphs = 0  # 1 over frames, 2 over frames and then videos
-    separate_norms = False  # each domain has its own input norm
-    entropy = False  # Eq. 9 is part of the loss
-    sees_target = True
-    default_weight = 1.0
-
-    def __init_subclass__(cls, name: str | None = None) -> None:
-        if name is not None:
-            METHODS[name] = cls
-
-    def __init__(self, config: Architecture, classes: int) -> None:
-        super().__init__()
-
-    def attend(self, frames: Tensor, aggregator: nn.Module) -> tuple[Tensor, Tensor]:
-        """A video's parts, and the vector that they add up to."""
-        parts = aggregator(frames)
-        return parts, parts.sum(1)
 
 
 def find_method(name: str) -> type[Method]:
     if name not in METHODS:
-        raise InputError(f"method is {name!r}; choose from {', '.join(METHODS)}")
+        raise InputError(
+            f"method is {name!r}; choose from {', '.join(METHODS)}, or define it (--plugin FILE.py)"
+        )
     return METHODS[name]
 
 
@@ -51,9 +30,10 @@ class Conditional(Method, name="abg"):
 
     def forward(self, source: Encoded, target: Encoded, labels: Tensor, weights: LossWeights) -> Tensor:
         one_hot = torch.zeros_like(source.logits).scatter_(1, labels[:, None], 1)
+        dtype = next(self.parameters()).dtype  # logits are wider in a half-precision model
         return self.critic.loss(
-            source.videos + self.label_embedding(one_hot),
-            target.videos + self.label_embedding(target.logits.softmax(1)),
+            source.videos + self.label_embedding(one_hot.to(dtype)),
+            target.videos + self.label_embedding(target.logits.softmax(1).to(dtype)),
             weights.reversal,
         )
 

@@ -1,4 +1,4 @@
-"""What a forward pass returns."""
+"""What the model returns."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,16 @@ class Encoded(NamedTuple):
     logits: Tensor  # (videos, classes)
 
 
+class Embedded(NamedTuple):
+    """What prediction gives for some videos."""
+
+    probabilities: Tensor  # (videos, classes)
+    embeddings: Tensor  # (videos, width), the classifier's input
+
+
 class Output(NamedTuple):
+    """What a forward pass gives for a batch of each domain."""
+
     source: Encoded
     target: Encoded | None
     frame_graph: list[Update]  # one entry a layer; empty where the method has no such graph

@@ -36,6 +36,8 @@ class Architecture(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not isinstance(self.method, str):
+            raise InputError(f"method is {self.method!r}; give its name")
         check_count("frames", self.frames, most=MAX_FRAMES)
         check_count("width", self.width, most=MAX_MODEL_WIDTH)
         check_count("graph_layers", self.graph_layers, most=64)

@@ -1,17 +1,41 @@
 """The saved model: weights, configuration, class names and context in one file."""
 
+import math
+from dataclasses import asdict, dataclass
 from os import PathLike
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from torch import Tensor
 
+from abg_fast.checks import check_count
+from abg_fast.domains.backbone import Backbone
 from abg_fast.errors import InputError
-from abg_fast.model.prediction import LayerContext
-from abg_fast.tensor_files import Format, prefixed
+from abg_fast.model.context import LayerContext
+from abg_fast.model.methods import find_method
+from abg_fast.model.registry import Outline
+from abg_fast.model.settings import Architecture
+from abg_fast.tensor_files import Format, prefixed, under
 
 MODEL_FILE = "model.safetensors"
-FORMAT = Format("model", 2)
+FORMAT = Format("model", 2, "copy it again, or rebuild it by repeating the training command with --resume")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Saved:
+    weights: dict[str, Tensor]
+    context: list[LayerContext]
+    context_is_exact: bool
+    in_features: int
+    class_names: tuple[str, ...]
+    architecture: Architecture
+    outline: Outline
+    backbone: dict[str, Any] | None
+    temperature: float
+
+    def __post_init__(self) -> None:
+        if not 0 < self.temperature < math.inf:
+            raise InputError(f"temperature is {self.temperature}; it must be finite and more than 0")
 
 
 def model_path(path: str | PathLike[str]) -> Path:
@@ -19,16 +43,68 @@ def model_path(path: str | PathLike[str]) -> Path:
     return path if path.suffix == ".safetensors" or path.is_file() else path / MODEL_FILE
 
 
-def write(
-    file: Path, weights: dict[str, Tensor], context: list[LayerContext], header: dict[str, Any]
-) -> None:
-    tensors = prefixed("weights", weights)
-    for index, layer in enumerate(context):
+def write(file: Path, saved: Saved) -> None:
+    tensors = prefixed("weights", saved.weights)
+    for index, layer in enumerate(saved.context):
         tensors |= prefixed(f"context/{index}", layer._asdict())
+    header = {
+        "in_features": saved.in_features,
+        "class_names": saved.class_names,
+        "architecture": asdict(saved.architecture),
+        "outline": saved.outline._asdict(),
+        "backbone": without_path(saved.backbone),
+        "temperature": saved.temperature,
+        "context_is_exact": saved.context_is_exact,
+    }
     FORMAT.write(file, tensors, header)
 
 
-def read(file: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def without_path(backbone: dict[str, Any] | None) -> dict[str, Any] | None:
+    """A backbone's record with a local folder cut to its last part. The digest still identifies it."""
+    if backbone and (path := PureWindowsPath(backbone["name"])).root:  # which reads either kind of slash
+        return backbone | {"name": f"./{path.name}"}
+    return backbone
+
+
+def read(file: Path) -> Saved:
     if not file.is_file():
         raise InputError(f"{file} does not exist: give the folder of a finished run, or its {MODEL_FILE}")
-    return FORMAT.read(file)
+    tensors, header = FORMAT.read(file)
+    try:
+        return _parse(tensors, header)
+    except KeyError as error:
+        raise FORMAT.damaged(file, f"it lacks {error}") from error
+    except (ValueError, TypeError, AttributeError) as error:
+        raise FORMAT.damaged(file, f"its header is wrong: {error}") from error
+
+
+def _parse(tensors: dict[str, Tensor], header: dict[str, Any]) -> Saved:
+    architecture = Architecture(**header["architecture"])
+    if header["version"] == 1:
+        outline = find_method(architecture.method).outline()
+        header = header | {"outline": outline._asdict(), "temperature": 1.0, "context_is_exact": True}
+    outline, names = Outline(**header["outline"]), header["class_names"]
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise TypeError("class_names is not a list of names")
+    if header["backbone"] is not None:
+        Backbone.from_dict(header["backbone"])
+    check_count("in_features", header["in_features"])
+    if tensors["weights/classifier.weight"].shape != (len(names), architecture.width):
+        raise ValueError(f"the classifier is not for {len(names)} classes and width {architecture.width}")
+    context = [
+        LayerContext(*(tensors[f"context/{index}/{name}"] for name in LayerContext._fields))
+        for index in range(outline.graphs * architecture.graph_layers)
+    ]
+    if context and len(context[0].source) % architecture.frames:
+        raise ValueError(f"the context is not of {architecture.frames} frames a video")
+    return Saved(
+        weights=under("weights", tensors),
+        context=context,
+        context_is_exact=bool(context and header["context_is_exact"]),
+        in_features=header["in_features"],
+        class_names=tuple(names),
+        architecture=architecture,
+        outline=outline,
+        backbone=header["backbone"],
+        temperature=header["temperature"],
+    )

@@ -26,7 +26,7 @@ def build(**options):
 @pytest.mark.parametrize("method", ["abg", "habg", "adabn", "ta3n"])
 def test_the_context_reproduces_its_own_batch(batches, normalize, method):
     model = build(method=method, normalize=normalize, graph_layers=2).double()
-    out = model.set_context(*batches)
+    out = model.set_context(*batches, exact=True)
     assert_exact(model.predict(batches[1], batch_size=1), out.target_logits.softmax(1))
     assert_exact(model.predict(batches[0], "source", batch_size=1), out.source_logits.softmax(1))
     assert model.training
@@ -56,15 +56,6 @@ def test_a_huge_neighbour_does_not_move_a_prediction(batches):
     assert_exact(together[:4], model.predict(batches[1]), 1e-5)
 
 
-def test_a_context_never_outlives_its_weights(batches):
-    model = build()
-    for change in (lambda: None, lambda: model(*batches), lambda: model.load_state_dict(model.state_dict())):
-        change()
-        with pytest.raises(InputError, match="set_context"):
-            model.predict(batches[1])
-        model.set_context(*batches)
-
-
 def test_saving_and_loading(batches, tmp_path):
     model = build(hierarchical=True, aggregator="gru")
     model.set_context(*batches)
@@ -81,6 +72,7 @@ def test_a_model_of_format_1_still_opens():
     folder = ROOT / "tests/formats"
     recorded = json.loads((folder / "model-1.json").read_text())
     model = abg_fast.load(folder / "model-1.safetensors", "cpu")
+    assert model.context_is_exact
     assert_exact(
         model.predict(torch.tensor(recorded["features"])), torch.tensor(recorded["probabilities"]), 1e-5
     )
@@ -95,13 +87,62 @@ def test_files_that_are_not_whole_models(batches, tmp_path):
         "truncated": lambda: path.write_bytes(whole[:-9]),
         "not an abg_fast model": lambda: safetensors.torch.save_file({"x": torch.ones(1)}, path),
         "upgrade abg_fast": lambda: Format("model", 3).write(path, tensors, {}),
-        "does not hold the tensors": lambda: storage.FORMAT.write(path, {}, header),
+        "it lacks": lambda: storage.FORMAT.write(path, {}, header),
         "does not exist": path.unlink,
     }
     for message, write in writers.items():
         write()
         with pytest.raises(InputError, match=message):
             abg_fast.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"in_features": "5"},
+        {"in_features": 7},
+        {"class_names": None},
+        {"class_names": ["x", "y"]},
+        {"class_names": "xyz"},
+        {"architecture": None},
+        {"architecture": {"width": 8192, "frames": 64, "aggregator": "trn"}},
+        {"architecture": {"width": 8, "frames": 3, "colour": "red"}},
+        {"architecture": {"width": 8, "frames": 4}},
+        {"architecture": {"width": 8, "frames": 3, "aggregator": "gru"}},
+        {"architecture": {"width": 8, "frames": 3, "dropout": "none"}},
+        {"architecture": {"width": 8, "frames": 3, "method": ["abg"]}},
+        {"outline": {"graphs": 2, "separate_norms": True, "attends": False}},
+        {"outline": []},
+        {"backbone": "resnet"},
+        {"temperature": 0},
+        {"temperature": "hot"},
+    ],
+    ids=str,
+)
+def test_an_edited_header_names_the_file_and_the_remedy(batches, tmp_path, edit):
+    model, path = build(), tmp_path / "model.safetensors"
+    model.set_context(*batches)
+    model.save(path)
+    tensors, header = storage.FORMAT.read(path)
+    storage.FORMAT.write(path, tensors, header | edit)
+    with pytest.raises(InputError, match=r"model\.safetensors is damaged.*copy it again"):
+        abg_fast.load(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "saved"),
+    [
+        ("/home/secret/nets/small", "./small"),
+        ("C:\\Users\\secret\\small", "./small"),
+        ("microsoft/resnet-101", "microsoft/resnet-101"),
+    ],
+)
+def test_a_model_holds_no_local_path(tmp_path, name, saved):
+    model = build(method="dann")
+    model.backbone = {"name": name, "digest": "abc"}
+    model.save(tmp_path)
+    assert b"secret" not in (tmp_path / "model.safetensors").read_bytes()
+    assert abg_fast.load(tmp_path).backbone == {"name": saved, "digest": "abc"}
 
 
 def test_bad_input(batches):
