@@ -1,13 +1,14 @@
 """`abg-fast import`."""
 
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from tyro.conf import OmitArgPrefixes, Positional
 
 from abg_fast.checks import check_count
 from abg_fast.cli.shared import exit_status, on_device
-from abg_fast.data import ReadOptions, align
+from abg_fast.data import ReadOptions, align, files_read
 from abg_fast.data.inputs import read_all
 from abg_fast.devices import choose_device
 from abg_fast.errors import InputError
@@ -33,22 +34,33 @@ class Import:
     """The folder to write."""
     frames: int | None = None
     """Frames a video, where the checkpoint does not show it. By default 5."""
+    use_attn: authors.Attention | None = None
+    """Their option of this name, as it was in training. Needed where the checkpoint leaves it open."""
     batch_size: int = 128
     """Videos of each domain in the context."""
     seed: int = 0
     """Draws those videos."""
+    exact_context: bool = False
+    """Store those videos' own features in the model, and not noise that stands in for them."""
     overwrite: bool = False
     """Replace what an earlier run wrote in the folder."""
     execution: OmitArgPrefixes[Execution] = field(default_factory=Execution)
     read: OmitArgPrefixes[ReadOptions] = field(default_factory=ReadOptions)
 
     def run(self) -> int:
-        folder = RunFolder(self.out)
-        folder.check(overwrite=self.overwrite)
         check_count("batch_size", self.batch_size)
+        inputs = chain([self.checkpoint], files_read([self.source, self.target], self.read))
+        with RunFolder(self.out).writing(overwrite=self.overwrite, inputs=inputs) as folder:
+            model, status = self._convert()
+            folder.clear()
+            model.save(folder.model)
+        print(f"model: {RunFolder(self.out).model}")
+        return status
+
+    def _convert(self) -> tuple[ABG, int]:
         state = authors.load_file(self.checkpoint)
         options = {} if self.frames is None else {"frames": self.frames}
-        found = authors.read(state)
+        found = authors.read(state, self.use_attn)
         classes = found.settings(options)["num_classes"]
         source, target = read_all([self.source, self.target], on_device(self.read, self.execution.device))
         if source.class_names and len(source.class_names) != classes:
@@ -57,17 +69,18 @@ class Import:
                 "give the class file that it was trained with as --classes"
             )
         model = ABG.from_authors(
-            state, class_names=source.class_names, **options, **self.execution.model_options()
+            state,
+            self.use_attn or "none",
+            class_names=source.class_names,
+            **options,
+            **self.execution.model_options(),
         )
         model.to(choose_device(self.execution.device))
         backbone = source.backbone or target.backbone
         model.backbone = backbone.to_dict() if backbone else None
         source = align(source, model.class_names, model.in_features, backbone)
         drawn = [side.select(draw_videos(side, self.batch_size, self.seed)) for side in (source, target)]
-        out = model.set_context(*drawn)
-        if self.overwrite:
-            folder.clear()
-        model.save(folder.model)
+        out = model.set_context(*drawn, exact=self.exact_context)
 
         assumed = {name: value for name, value in found.assumed.items() if name not in options}
         print(
@@ -76,7 +89,7 @@ class Import:
         print(
             "Assumed, as in the authors' scripts:",
             *(f"{key}={value}," for key, value in assumed.items()),
-            "no attention",
+            "no frame attention" if self.use_attn else "no attention",
         )
         print("Assumed class order:", ", ".join(model.class_names))
         if scores := score(out.source_logits.argmax(1).cpu().numpy(), drawn[0].labels, model.class_names):
@@ -84,5 +97,4 @@ class Import:
                 f"Accuracy on {scores['videos']} source videos: {scores['accuracy']:.1f}% "
                 "(low if an assumption is wrong)"
             )
-        print(f"model: {folder.model}")
-        return exit_status(source, target)
+        return model, exit_status(source, target)

@@ -298,12 +298,15 @@ class ABG(nn.Module):
         storage.write(storage.model_path(path), saved)
 
     @classmethod
-    def from_authors(cls, state_dict: Mapping[str, Any], **options: Any) -> "ABG":
+    def from_authors(
+        cls, state_dict: Mapping[str, Any], use_attn: authors.Attention | None = None, **options: Any
+    ) -> "ABG":
         """Rebuild a model of the authors' code from its checkpoint or state dict.
 
         What the weights do not show is assumed to be as in their scripts, unless `options` say otherwise.
+        `use_attn` is their option of that name, "none" or "TransAttn", which is asked for if in doubt.
         """
-        found = authors.read(state_dict)
+        found = authors.read(state_dict, use_attn)
         model = cls(**found.settings(options))
         authors.fill(model, found)
         return model
@@ -386,7 +389,8 @@ def load(path: str | PathLike[str], device: str | torch.device | None = None, **
     file = storage.model_path(path)
     saved = storage.read(file)
     options = asdict(saved.architecture) | execution
-    options["method"] = method_of_saved(saved.architecture.method, saved.outline)
+    name = saved.architecture.method
+    options["method"] = authors.IMPORTED_METHODS.get(name) or method_of_saved(name, saved.outline)
     with torch.random.fork_rng(devices=[]):
         model = ABG(saved.in_features, len(saved.class_names), class_names=saved.class_names, **options)
     device = choose_device(device)

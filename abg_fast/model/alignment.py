@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from abg_fast.model.settings import Architecture
+
 
 def head(in_features: int, out_features: int) -> nn.Linear:
     """A linear layer that starts near zero, as the authors' heads do."""
@@ -22,6 +24,11 @@ def entropy(logits: Tensor) -> Tensor:
     return -(logits.softmax(-1) * logits.log_softmax(-1)).sum(-1)
 
 
+def attention(domain_logits: Tensor) -> Tensor:
+    """(..., 1) from a critic's (..., 2): more weight where the domains are easy to tell apart."""
+    return (2 - entropy(domain_logits))[..., None]
+
+
 class Critic(nn.Sequential):
     """Tells source (class 0) from target (class 1)."""
 
@@ -34,3 +41,15 @@ class Critic(nn.Sequential):
         logits = self(reverse_gradient(torch.cat([source, target]), reversal))
         domains = torch.arange(logits.shape[0], device=logits.device) >= source.shape[0]
         return F.cross_entropy(logits, domains.long())
+
+
+class ScaleCritics(nn.ModuleList):
+    """One critic for each of TRN's scales, and none for another aggregator."""
+
+    def __init__(self, config: Architecture) -> None:
+        scales = config.frames - 1 if config.aggregator == "trn" else 0
+        super().__init__(Critic(config.width) for _ in range(scales))
+
+    def forward(self, parts: Tensor) -> Tensor:
+        """Domain logits (videos, scales, 2)."""
+        return torch.stack([critic(parts[:, k]) for k, critic in enumerate(self)], 1)

@@ -1,15 +1,23 @@
 """Reading checkpoints of the authors' code, which hold weights but no configuration."""
 
 import re
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from abg_fast.checks import check_choice
 from abg_fast.errors import InputError
+from abg_fast.model.alignment import Critic, ScaleCritics, attention
+from abg_fast.model.methods import Conditional
+from abg_fast.model.settings import Architecture
+
+Attention = Literal["none", "TransAttn"]  # their --use_attn
 
 # Their modules that take part in prediction or in ABG's loss. They build several more and never use them.
 _RENAMES = {
@@ -24,6 +32,16 @@ _RENAMES = {
     r"fc_feature_domain_video\.": "alignment.critic.0.",
     r"fc_classifier_domain_video\.": "alignment.critic.2.",
 }
+# What their attention reads, for each aggregator. Their RNNs ignore it.
+_ATTENTION_RENAMES = {
+    "avgpool": {
+        r"fc_classifier_source\.": "alignment.frame_classifier.",
+        r"fc_feature_domain\.": "alignment.frame_critic.0.",
+        r"fc_classifier_domain\.": "alignment.frame_critic.2.",
+    },
+    "trn": {r"relation_domain_classifier_all\.": "alignment.scale_critics."},
+}
+_ATTENTION_OUTPUTS = {"avgpool": "fc_classifier_domain", "trn": "relation_domain_classifier_all.0.2"}
 _UNSUPPORTED = {
     r"fc_\w+_target\.": "separate target weights (share_params N)",
     r"attn_layer\.": "general attention (use_attn general)",
@@ -33,8 +51,37 @@ _UNSUPPORTED = {
     r"rnn\.\w+_l[1-9]": "an RNN of several layers",
     r"alpha$": "AutoDIAL's mixing of the domains",
 }
-_FIRST_WEIGHT = "frame_graph.node2edge_net0.sim_network.conv0.weight"
+# Their graph's names, or ours where it was swapped in.
+_FIRST_WEIGHTS = r"frame_graph\.(node2edge_net\d+\.sim_network\.conv0|layers\.\d+\.edge\.linear1)\.weight"
+_BUFFERS = ("running_mean", "running_var", "num_batches_tracked")
 _POOLED_STEPS = 5  # their RNNs see frames max-pooled to this many steps
+
+
+class TransAttn(Conditional):
+    """ABG with their transferable attention. It is for imported models, and no choice of `train`."""
+
+    name = "abg-transattn"
+
+    def __init__(self, config: Architecture, classes: int) -> None:
+        super().__init__(config, classes)
+        self.scale_critics = ScaleCritics(config)
+        if not self.scale_critics:
+            self.frame_classifier, self.frame_critic = nn.Linear(config.width, classes), Critic(config.width)
+
+    def attend(self, frames: Tensor, aggregator: nn.Module) -> tuple[Tensor, Tensor]:
+        if self.scale_critics:
+            parts = aggregator(frames)
+            return parts, (parts * attention(self.scale_critics(parts))).sum(1)
+        # They embed the true label of a source video. A prediction has none, so both sides are as their target.
+        guess = self.label_embedding(self.frame_classifier(frames).softmax(-1))
+        return super().attend(frames * attention(self.frame_critic(frames + guess)), aggregator)
+
+
+class HierarchicalTransAttn(TransAttn):
+    name, graphs = "habg-transattn", 2
+
+
+IMPORTED_METHODS = {method.name: method for method in (TransAttn, HierarchicalTransAttn)}
 
 
 class Checkpoint(NamedTuple):
@@ -52,7 +99,7 @@ class Checkpoint(NamedTuple):
                 f"cannot reproduce the authors' {settings['aggregator']} at {settings['frames']} frames: "
                 f"their code first pools frames to {_POOLED_STEPS} steps"
             )
-        return settings
+        return settings | {"method": IMPORTED_METHODS.get(settings["method"], settings["method"])}
 
 
 def load_file(path: Path) -> Any:
@@ -71,35 +118,83 @@ def load_file(path: Path) -> Any:
         ) from error
 
 
-def read(checkpoint: Mapping[str, Any]) -> Checkpoint:
+def read(checkpoint: Mapping[str, Any], use_attn: Attention | None = None) -> Checkpoint:
     state = checkpoint.get("state_dict", checkpoint) if isinstance(checkpoint, Mapping) else None
     if not isinstance(state, Mapping):
         raise InputError("expected a checkpoint of the authors' code, or its state dict")
-    weights = {}
-    for key, value in state.items():
-        key = str(key).removeprefix("module.")
+    state = {str(key).removeprefix("module."): value for key, value in state.items()}
+    for key in state:
         for pattern, what in _UNSUPPORTED.items():
             if re.match(pattern, key):
                 raise InputError(f"cannot reproduce this checkpoint: {key} shows {what}")
-        for pattern, ours in _RENAMES.items():
-            if re.match(pattern, key):
-                weights[re.sub(f"^{pattern}", ours, key)] = value
-    if _FIRST_WEIGHT not in weights or "classifier.weight" not in weights:
-        raise InputError("this is not an ABG checkpoint: it lacks GNN_frame or fc_classifier_video_source")
-    if bad := [
-        key for key, value in weights.items() if not isinstance(value, Tensor) or not value.isfinite().all()
-    ]:
-        raise InputError(f"the checkpoint's {bad[0]} is not a tensor of finite numbers")
+    weights = _renamed(state, _RENAMES)
+    inferred, assumed = _infer(weights)
+    if use_attn is not None:
+        check_choice("use_attn", use_attn, Attention)
+    if (aggregator := inferred["aggregator"]) in _ATTENTION_RENAMES:
+        if use_attn == "TransAttn":
+            weights |= _renamed(state, _ATTENTION_RENAMES[aggregator])
+            inferred["method"] += "-transattn"
+        elif use_attn is None:
+            _rule_out_attention(state, checkpoint.get("optimizer"), _ATTENTION_OUTPUTS[aggregator])
+    return Checkpoint(weights, inferred, assumed)
 
-    doubled, in_features = weights[_FIRST_WEIGHT].shape[:2]
+
+def _renamed(state: Mapping[str, Any], renames: Mapping[str, str]) -> dict[str, Tensor]:
+    weights = {}
+    for key, value in state.items():
+        for pattern, ours in renames.items():
+            if re.match(pattern, key):
+                if not isinstance(value, Tensor) or not value.isfinite().all():
+                    raise InputError(f"the checkpoint's {key} is not a tensor of finite numbers")
+                weights[re.sub(f"^{pattern}", ours, key)] = value
+    return weights
+
+
+def _rule_out_attention(state: Mapping[str, Any], optimizer: Any, layer: str) -> None:
+    """Attention has no weights of its own, but it trains a critic, whose last `layer` this is.
+
+    So does a domain loss at that level. Only an untrained critic settles the question.
+    """
+    bias = state.get(f"{layer}.bias")
+    if not isinstance(bias, Tensor) or not bias.any():  # as their frame critic starts
+        return
+    question = (
+        "the weights do not show whether this was trained with attention. Give --use-attn (use_attn in "
+        "Python) as it was in training: none in the authors' shell scripts, TransAttn by their default"
+    )
+    if not isinstance(optimizer, Mapping):
+        warnings.warn(f"Taking it as none, but {question}", stacklevel=4)
+    elif _had_gradients(state, optimizer, f"{layer}.weight"):
+        raise InputError(question)
+
+
+def _had_gradients(state: Mapping[str, Any], optimizer: Mapping[str, Any], name: str) -> bool:
+    """False only where the optimiser's state shows that the loss never reached this weight."""
+    names = [key for key in state if not key.endswith(_BUFFERS)]
+    try:
+        places = dict(zip(names, optimizer["param_groups"][0]["params"], strict=True))
+        if places[name] not in optimizer["state"]:
+            return not optimizer["state"]
+        momentum = optimizer["state"][places[name]]["momentum_buffer"]
+        # On several GPUs an unused weight gets a zero gradient, which leaves weight decay alone.
+        return bool(F.cosine_similarity(momentum.flatten(), state[name].flatten(), 0) < 0.9999)
+    except (LookupError, ValueError, TypeError, AttributeError, RuntimeError):  # another optimiser's layout
+        return True
+
+
+def _infer(weights: Mapping[str, Tensor]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options that the shapes show, and those that they do not."""
+    firsts = [value for key, value in weights.items() if re.fullmatch(_FIRST_WEIGHTS, key)]
+    if not firsts or "classifier.weight" not in weights:
+        raise InputError("this is not an ABG checkpoint: it lacks GNN_frame or fc_classifier_video_source")
+    doubled, in_features = firsts[0].shape[:2]
     inferred: dict[str, Any] = {
         "in_features": in_features,
         "num_classes": len(weights["classifier.weight"]),
         "width": doubled // 2,
         "method": "habg" if any(key.startswith("video_graph.") for key in weights) else "abg",
-        "graph_layers": sum(
-            bool(re.match(r"frame_graph\.node2edge.*conv_out\.bias", key)) for key in weights
-        ),
+        "graph_layers": len(firsts),
         "input_norm": "affine" if "input_norms.source.weight" in weights else "none",
         "aggregator": "avgpool",
     }
@@ -113,11 +208,11 @@ def read(checkpoint: Mapping[str, Any]) -> Checkpoint:
             )
         inferred |= {"aggregator": "trn", "frames": widest.shape[1] // inferred["width"]}
         del assumed["frames"]
-    return Checkpoint(weights, inferred, assumed)
+    return inferred, assumed
 
 
 def fill(model: nn.Module, checkpoint: Checkpoint) -> None:
     try:
-        model.to(checkpoint.weights[_FIRST_WEIGHT].dtype).load_state_dict(checkpoint.weights)
+        model.to(checkpoint.weights["classifier.weight"].dtype).load_state_dict(checkpoint.weights)
     except RuntimeError as error:
         raise InputError(f"cannot reproduce this checkpoint: {error}") from error

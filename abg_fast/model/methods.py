@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from abg_fast.errors import InputError
-from abg_fast.model.alignment import Critic, entropy, head, reverse_gradient
+from abg_fast.model.alignment import Critic, ScaleCritics, attention, entropy, head, reverse_gradient
 from abg_fast.model.outputs import Encoded
 from abg_fast.model.registry import METHODS, Method
 from abg_fast.model.settings import Architecture, LossWeights
@@ -83,14 +83,13 @@ class Temporal(Adversarial, name="ta2n"):
     def __init__(self, config: Architecture, classes: int) -> None:
         super().__init__(config, classes)
         self.frame_critic = Critic(config.width)
-        scales = config.frames - 1 if config.aggregator == "trn" else 0
-        self.scale_critics: list[Critic] = nn.ModuleList(Critic(config.width) for _ in range(scales))  # type: ignore[assignment]
+        self.scale_critics = ScaleCritics(config)
 
     def forward(self, source: Encoded, target: Encoded, labels: Tensor, weights: LossWeights) -> Tensor:
         loss = super().forward(source, target, labels, weights)
         loss = loss + self.frame_critic.loss(source.frames, target.frames, weights.reversal)
         for k, critic in enumerate(self.scale_critics):
-            scale = critic.loss(source.parts[:, k], target.parts[:, k], weights.reversal)
+            scale = critic.loss(source.parts[:, k], target.parts[:, k], weights.reversal)  # type: ignore[operator]
             loss = loss + scale / len(self.scale_critics)
         return loss
 
@@ -100,15 +99,9 @@ class Attentive(Temporal, name="ta3n"):
 
     def attend(self, frames: Tensor, aggregator: nn.Module) -> tuple[Tensor, Tensor]:
         if not self.scale_critics:
-            return super().attend(frames * self._attention(self.frame_critic(frames)), aggregator)
+            return super().attend(frames * attention(self.frame_critic(frames).detach()), aggregator)
         parts = aggregator(frames)
-        domains = torch.stack([critic(parts[:, k]) for k, critic in enumerate(self.scale_critics)], 1)
-        return parts, (parts * self._attention(domains)).sum(1)
-
-    @staticmethod
-    def _attention(domain_logits: Tensor) -> Tensor:
-        """More weight where the domains are easy to tell apart."""
-        return (2 - entropy(domain_logits.detach()))[..., None]
+        return parts, (parts * attention(self.scale_critics(parts).detach())).sum(1)
 
     def forward(self, source: Encoded, target: Encoded, labels: Tensor, weights: LossWeights) -> Tensor:
         loss = super().forward(source, target, labels, weights)

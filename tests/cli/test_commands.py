@@ -119,9 +119,9 @@ def test_import(run, tmp_path):
         "best_prec1": np.float64(70),
     }
     torch.save(saved, checkpoint, _use_new_zipfile_serialization=False)
-    printed = run("import", *flags).out
+    printed = run("import", *flags, "--exact-context", "--use-attn", "none").out
     assert re.search("Inferred.*aggregator=trn.*frames=5", printed) and re.search(
-        "Assumed.*no attention", printed
+        "Assumed.*no frame attention", printed
     )
     probabilities = abg_fast.load(tmp_path / "run").predict(inputs["target"][0])
     assert_exact(probabilities, vectors.under("eval/")["target_logits"].softmax(1), 1e-6)

@@ -19,7 +19,7 @@ def logits(model, data):
 def test_before_and_after_training(name, budget):
     vectors = Vectors(f"model_{name}")
     model, data = (
-        ABG.from_authors(vectors.under("state/"), dropout=0.0, memory_budget=budget),
+        ABG.from_authors(vectors.under("state/"), "none", dropout=0.0, memory_budget=budget),
         vectors.under("in/"),
     )
     assert_exact(logits(model, data), vectors.under("eval/"))
@@ -29,7 +29,7 @@ def test_before_and_after_training(name, budget):
     step = Step(model.train(), TrainConfig(), World(torch.device("cpu")), data["class_weights"])
     for number, batch in enumerate(zip(data["source"], data["labels"], data["target"], strict=True)):
         step(number, 0.04, *batch)
-    assert_exact(model.state_dict(), ABG.from_authors(vectors.under("trained/state/")).state_dict())
+    assert_exact(model.state_dict(), ABG.from_authors(vectors.under("trained/state/"), "none").state_dict())
     assert_exact(logits(model, data), {key: vectors.under("trained/")[key] for key in vectors.under("eval/")})
 
 
@@ -48,7 +48,7 @@ def test_before_and_after_training(name, budget):
 def test_what_cannot_be_reproduced_is_refused(name, extra, options, message):
     state = Vectors(f"model_{name}").under("state/") | ({extra: torch.ones(1)} if extra else {})
     with pytest.raises(InputError, match=message):
-        ABG.from_authors({"state_dict": state}, **options)
+        ABG.from_authors({"state_dict": state}, "none", **options)
 
 
 def test_another_models_weights_are_refused():
