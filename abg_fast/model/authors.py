@@ -72,7 +72,7 @@ class TransAttn(Conditional):
         if self.scale_critics:
             parts = aggregator(frames)
             return parts, (parts * attention(self.scale_critics(parts))).sum(1)
-        # They embed the true label of a source video. A prediction has none, so both sides are as their target.
+        # For a source video they embed its true label, which a prediction does not have.
         guess = self.label_embedding(self.frame_classifier(frames).softmax(-1))
         return super().attend(frames * attention(self.frame_critic(frames + guess)), aggregator)
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import asdict, dataclass
 from os import PathLike
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
@@ -52,18 +52,11 @@ def write(file: Path, saved: Saved) -> None:
         "class_names": saved.class_names,
         "architecture": asdict(saved.architecture),
         "outline": saved.outline._asdict(),
-        "backbone": without_path(saved.backbone),
+        "backbone": saved.backbone and Backbone.from_dict(saved.backbone).to_dict(),
         "temperature": saved.temperature,
         "context_is_exact": saved.context_is_exact,
     }
     FORMAT.write(file, tensors, header)
-
-
-def without_path(backbone: dict[str, Any] | None) -> dict[str, Any] | None:
-    """A backbone's record with a local folder cut to its last part. The digest still identifies it."""
-    if backbone and (path := PureWindowsPath(backbone["name"])).root:  # which reads either kind of slash
-        return backbone | {"name": f"./{path.name}"}
-    return backbone
 
 
 def read(file: Path) -> Saved:

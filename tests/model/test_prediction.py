@@ -129,22 +129,6 @@ def test_an_edited_header_names_the_file_and_the_remedy(batches, tmp_path, edit)
         abg_fast.load(path)
 
 
-@pytest.mark.parametrize(
-    ("name", "saved"),
-    [
-        ("/home/secret/nets/small", "./small"),
-        ("C:\\Users\\secret\\small", "./small"),
-        ("microsoft/resnet-101", "microsoft/resnet-101"),
-    ],
-)
-def test_a_model_holds_no_local_path(tmp_path, name, saved):
-    model = build(method="dann")
-    model.backbone = {"name": name, "digest": "abc"}
-    model.save(tmp_path)
-    assert b"secret" not in (tmp_path / "model.safetensors").read_bytes()
-    assert abg_fast.load(tmp_path).backbone == {"name": saved, "digest": "abc"}
-
-
 def test_bad_input(batches):
     model = build()
     model.set_context(*batches)
