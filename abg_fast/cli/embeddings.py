@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy
 
-from abg_fast.model.prediction import Embedded
+from abg_fast.model.outputs import Embedded
 
 
 def recording(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abg_fast.model.prediction import Embedded
+from abg_fast.model.outputs import Embedded
 
 PREDICTION_COLUMNS = ("id", "label", "confidence")
 
