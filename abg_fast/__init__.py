@@ -1,32 +1,64 @@
 """Video domain adaptation by Adversarial Bipartite Graph learning."""
 
+import importlib
 import pkgutil
+from typing import TYPE_CHECKING, Any
 
-# Run from a checkout, this finds the compiled extension in the installed copy.
+__version__ = "0.2.0"
+
+# Run from a checkout, this finds the compiled extensions in the installed copy.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
-from abg_fast.data import Domain, ReadOptions, read_domain
-from abg_fast.edges.network import EdgeNetwork
-from abg_fast.errors import InputError
-from abg_fast.graph import FrameBipartiteGraph, VideoBipartiteGraph
-from abg_fast.model.abg import ABG, load
-from abg_fast.model.settings import LossWeights
-from abg_fast.report.page import write_report
-from abg_fast.training.config import TrainConfig
-from abg_fast.training.trainer import train
+if TYPE_CHECKING:
+    from abg_fast.data import Domain as Domain
+    from abg_fast.data import ReadOptions as ReadOptions
+    from abg_fast.data import read_domain as read_domain
+    from abg_fast.edges.network import EdgeNetwork as EdgeNetwork
+    from abg_fast.errors import InputError as InputError
+    from abg_fast.graph import FrameBipartiteGraph as FrameBipartiteGraph
+    from abg_fast.graph import VideoBipartiteGraph as VideoBipartiteGraph
+    from abg_fast.model.abg import ABG as ABG
+    from abg_fast.model.abg import load as load
+    from abg_fast.model.methods import Method as Method
+    from abg_fast.model.outputs import Encoded as Encoded
+    from abg_fast.model.outputs import Output as Output
+    from abg_fast.model.settings import Architecture as Architecture
+    from abg_fast.model.settings import LossWeights as LossWeights
+    from abg_fast.report.page import write_report as write_report
+    from abg_fast.training.config import TrainConfig as TrainConfig
+    from abg_fast.training.trainer import train as train
 
-__all__ = [
-    "ABG",
-    "Domain",
-    "EdgeNetwork",
-    "FrameBipartiteGraph",
-    "InputError",
-    "LossWeights",
-    "ReadOptions",
-    "TrainConfig",
-    "VideoBipartiteGraph",
-    "load",
-    "read_domain",
-    "train",
-    "write_report",
-]
+# Each name is imported when it is first used, so that the command starts before PyTorch has loaded.
+_HOMES = {
+    "ABG": "model.abg",
+    "Architecture": "model.settings",
+    "Domain": "data",
+    "EdgeNetwork": "edges.network",
+    "Encoded": "model.outputs",
+    "FrameBipartiteGraph": "graph",
+    "InputError": "errors",
+    "LossWeights": "model.settings",
+    "Method": "model.methods",
+    "Output": "model.outputs",
+    "ReadOptions": "data",
+    "TrainConfig": "training.config",
+    "VideoBipartiteGraph": "graph",
+    "load": "model.abg",
+    "read_domain": "data",
+    "train": "training.trainer",
+    "write_report": "report.page",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("data", "errors"):
+        return importlib.import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

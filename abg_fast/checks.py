@@ -28,7 +28,12 @@ def check_dropout(dropout: float) -> None:
         raise InputError(f"dropout is {dropout}; it must be at least 0 and less than 1")
 
 
-def check_side(name: str, x: Tensor, ranks: tuple[int, ...], width: int, weight: Tensor) -> None:
+def _autocast_converts(*tensors: Tensor) -> bool:
+    converted = (torch.float32, *HALF_TYPES)
+    return all(x.dtype in converted and torch.is_autocast_enabled(x.device.type) for x in tensors)
+
+
+def check_side(name: str, x: Any, ranks: tuple[int, ...], width: int, weight: Tensor) -> None:
     """Check one input against a module's `width` and one of its weights."""
     if not isinstance(x, Tensor):
         raise InputError(f"{name} is a {type(x).__name__}; expected a torch.Tensor")
@@ -41,5 +46,6 @@ def check_side(name: str, x: Tensor, ranks: tuple[int, ...], width: int, weight:
         raise InputError(
             f"{name} is on {x.device} but the weights are on {weight.device}; move one with .to()"
         )
-    if x.dtype != weight.dtype and not (x.dtype in HALF_TYPES and weight.dtype == torch.float32):
+    mixed = x.dtype in HALF_TYPES and weight.dtype == torch.float32
+    if x.dtype != weight.dtype and not mixed and not _autocast_converts(x, weight):
         raise InputError(f"{name} is {x.dtype} but the weights are {weight.dtype}; convert one with .to()")

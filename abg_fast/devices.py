@@ -1,6 +1,8 @@
 """Choosing a device, and how much memory it has."""
 
 import os
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 
@@ -9,6 +11,18 @@ from abg_fast.errors import InputError
 _HOST_MEMORY = (
     os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 16 << 30
 )
+
+
+Question = TypeVar("Question", bound=Callable[..., Any])
+
+
+def constant_when_traced(question: Question) -> Question:
+    """Have torch.compile ask this about the machine once, and not trace it.
+
+    This is `torch.compiler.assume_constant_result`, without the second that its imports take.
+    """
+    question._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return question
 
 
 def choose_device(device: str | torch.device | None) -> torch.device:

@@ -1,6 +1,8 @@
 """The bipartite graph layers: Eq. 1 and 2 over frames, Eq. 6 and 7 over videos."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -10,11 +12,12 @@ from torch import Tensor, nn
 
 from abg_fast.checks import check_count, check_side
 from abg_fast.collectives import Share
-from abg_fast.edges.backends import Backend
-from abg_fast.edges.backends.torch_ops import SLOPE
-from abg_fast.edges.network import EdgeNetwork
-from abg_fast.edges.normalize_op import Normalized, Order, extend_edges, normalize_edges
+from abg_fast.edges.backends.catalogue import Backend
+from abg_fast.edges.backends.operands import SLOPE
+from abg_fast.edges.network import EdgeNetwork, Stored
+from abg_fast.edges.normalize_op import Normalized, Order
 from abg_fast.errors import InputError
+from abg_fast.padding import real_rows, restore
 from abg_fast.precision import Precision
 from abg_fast.row_layers import Pointwise, batch_norm
 
@@ -42,6 +45,15 @@ class Update(NamedTuple):
     target: Tensor
 
 
+class GraphDetails(NamedTuple):
+    """`GraphOutput`, and the rest of what each layer computed."""
+
+    edges: list[Tensor]
+    sources: list[Tensor]
+    targets: list[Tensor]
+    updates: list[Update]
+
+
 class NodeNetwork(nn.Module):
     """The node update of Eq. 2: two Linear-BatchNorm-LeakyReLU layers, then dropout."""
 
@@ -55,7 +67,7 @@ class NodeNetwork(nn.Module):
 
     def forward(self, rows: Tensor, share: Share | None = None) -> Tensor:
         if not torch.is_autocast_enabled(rows.device.type):
-            rows = rows.to(self.linear1.weight.dtype)
+            rows = rows.to(next(self.parameters()).dtype)
         rows = F.leaky_relu(batch_norm(self.norm1, self.linear1(rows), share), SLOPE)
         return self.dropout(F.leaky_relu(batch_norm(self.norm2, self.linear2(rows), share), SLOPE))
 
@@ -64,27 +76,38 @@ class GraphLayer(nn.Module):
     def __init__(self, edge: EdgeNetwork, node: NodeNetwork) -> None:
         super().__init__()
         self.edge, self.node = edge, node
+        self.shared_norms = False  # whether the node network takes one set of statistics for both domains
 
     def forward(self, source: Tensor, target: Tensor, sources: Share, targets: Share) -> Update:
         all_targets = targets.gather(target)
-        logits, backend = self.edge.scores(source, all_targets, sources)
-        normalized = normalize_edges(logits, self.edge.normalize, backend, sources.group)  # Eq. 1
-        edges = normalized.edges.to(source.dtype)
-        to_source, to_target = (
-            edges @ all_targets.to(edges.dtype),
-            targets.scatter_sum(edges.T @ source),
-        )  # Eq. 2
-        new_source = self.node(torch.cat([source, to_source.to(source.dtype)], 1), sources)
-        new_target = self.node(torch.cat([target, to_target.to(target.dtype)], 1), targets)
-        return Update((source, target), logits, normalized, new_source, new_target)
+        found = self.edge(source, all_targets, share=sources, detailed=True)  # Eq. 1
+        edges = found.edges.to(source.dtype)
+        to_source = edges @ all_targets.to(edges.dtype)  # Eq. 2
+        to_target = targets.scatter_sum(edges.T @ source)
+        rows = _joined(source, to_source), _joined(target, to_target)
+        if self.shared_norms:
+            both = replace(sources, total=sources.total + targets.total)
+            nodes = self.node(torch.cat([rows[0], rows[1].to(rows[0].dtype)]), both)
+            new_source, new_target = nodes.split([source.shape[0], target.shape[0]])
+        else:
+            new_source, new_target = self.node(rows[0], sources), self.node(rows[1], targets)
+        normalized = Normalized(found.edges, found.rows, found.columns)
+        return Update((source, target), found.logits, normalized, new_source, new_target)
 
     def extend(self, rows: Tensor, others: Tensor, normalizers: Tensor, rows_are_targets: bool) -> Tensor:
-        """Update `rows`, each on its own, against stored nodes of the other domain."""
+        return self.against(rows, Stored(others, normalizers, rows_are_targets))[1]
+
+    def against(self, rows: Tensor, stored: Stored) -> tuple[Tensor, Tensor]:
+        """The edges (stored, rows) and the update of `rows`, each on its own, from stored nodes."""
         # |s - t| is symmetric, so the stored nodes can always stand as the source.
-        logits = self.edge.scores(others, rows, independent=True).logits
-        rows_first = rows_are_targets == (self.edge.normalize == "columns-first")
-        edges = extend_edges(logits, normalizers, rows_first).to(others.dtype)
-        return self.node(torch.cat([rows, edges.T @ others], 1))
+        edges = self.edge(stored.nodes, rows, stored=stored)
+        return edges, self.node(_joined(rows, edges.to(stored.nodes.dtype).T @ stored.nodes))
+
+
+def _joined(rows: Tensor, messages: Tensor) -> Tensor:
+    if torch.is_autocast_enabled(rows.device.type):  # whose `cat` refuses the other half type
+        rows = rows.to(messages.dtype)
+    return torch.cat([rows, messages.to(rows.dtype)], 1)
 
 
 class FrameBipartiteGraph(nn.Module):
@@ -100,7 +123,7 @@ class FrameBipartiteGraph(nn.Module):
         num_layers: How many times edges and nodes are updated.
         dropout: For the edge network's channels and the nodes' outputs.
         normalize, backend, precision: See `EdgeNetwork`.
-        memory_budget: Bytes for the edge networks' slabs, shared among the layers.
+        memory_budget: For the edge networks' slabs, shared among the layers: bytes, or text such as "4GiB".
         process_group: Makes one graph of the rows of all its processes. Each passes its own rows and
             gets them back updated, with the edges from its source rows to everyone's target rows.
     """
@@ -115,7 +138,7 @@ class FrameBipartiteGraph(nn.Module):
         normalize: Order = "columns-first",
         backend: Backend = "auto",
         precision: Precision = "auto",
-        memory_budget: int | None = None,
+        memory_budget: int | str | None = None,
         process_group: "dist.ProcessGroup | None" = None,
     ) -> None:
         super().__init__()
@@ -136,17 +159,69 @@ class FrameBipartiteGraph(nn.Module):
         for layer in self.layers:
             layer.edge.budget_share = share / len(self.layers)
 
-    def forward(self, source: Tensor, target: Tensor) -> GraphOutput:
-        """Take (rows, D) or (videos, K, D). Nodes come back shaped alike; edges are (N, M) over rows."""
+    def forward(
+        self,
+        source: Tensor | None,
+        target: Tensor | None,
+        source_mask: Tensor | None = None,
+        target_mask: Tensor | None = None,
+        *,
+        shares: tuple[Share, Share] | None = None,
+        stored: Sequence[Stored] | None = None,
+        detailed: bool = False,
+    ) -> Any:
+        """Take (rows, D) or (videos, K, D). Nodes come back shaped alike; edges are (N, M) over rows.
+
+        A mask is True for each real row or video. The others play no part in edges or statistics, and
+        come back as zeros.
+
+        The keywords serve `ABG`: this process's `shares` of the rows, if they are known; each layer's
+        `stored` nodes in place of the side that is None; and `detailed` for `GraphDetails`.
+        """
+        if stored is not None:
+            return self._extend(source if target is None else target, stored)
+        weight = next(self.parameters())
         for name, side in (("source", source), ("target", target)):
-            check_side(name, side, (2, 3), self.in_features, self.layers[0].edge.linear1.weight)
+            check_side(name, side, (2, 3), self.in_features, weight)
+        assert source is not None and target is not None
+        if source_mask is not None or target_mask is not None:
+            return self._without_padding(source, target, source_mask, target_mask)
         rows = source.flatten(0, -2), target.flatten(0, -2)
-        updates = self.propagate(*rows, *Share.exchange(*rows, self.process_group))
-        return GraphOutput(
+        updates = self.propagate(*rows, *(shares or Share.exchange(*rows, self.process_group)))
+        out = GraphOutput(
             [update.normalized.edges for update in updates],
             [update.source.unflatten(0, source.shape[:-1]) for update in updates],
             [update.target.unflatten(0, target.shape[:-1]) for update in updates],
         )
+        return GraphDetails(*out, updates) if detailed else out
+
+    def _without_padding(
+        self, source: Tensor, target: Tensor, source_mask: Tensor | None, target_mask: Tensor | None
+    ) -> GraphOutput:
+        rows, columns = real_rows("source", source, source_mask), real_rows("target", target, target_mask)
+        flat_source, flat_target = source.flatten(0, -2), target.flatten(0, -2)
+        out = self.forward(flat_source[rows], flat_target[columns])
+        # Edges reach every process's target rows, so they need every process's mask.
+        n, m = len(flat_source), len(flat_target)
+        _, targets = Share.exchange(flat_source, flat_target, self.process_group)
+        all_columns = targets.gather(restore(torch.ones_like(columns)[:, None], 0, columns, m)).nonzero()[
+            :, 0
+        ]
+        return GraphOutput(
+            [restore(restore(edges, 0, rows, n), 1, all_columns, targets.total) for edges in out.edges],
+            [restore(nodes, 0, rows, n).unflatten(0, source.shape[:-1]) for nodes in out.sources],
+            [restore(nodes, 0, columns, m).unflatten(0, target.shape[:-1]) for nodes in out.targets],
+        )
+
+    def _extend(self, rows: Any, stored: Sequence[Stored]) -> GraphOutput:
+        """The stored side comes back as it went in."""
+        out = GraphOutput([], [], [])
+        for layer, other in zip(self.layers, stored, strict=True):
+            edges, rows = layer.against(rows, other)
+            out.edges.append(edges if other.are_sources else edges.T)
+            out.sources.append(other.nodes if other.are_sources else rows)
+            out.targets.append(rows if other.are_sources else other.nodes)
+        return out
 
     def propagate(self, source: Tensor, target: Tensor, sources: Share, targets: Share) -> list[Update]:
         """Run the layers on this process's share of the (rows, D) of each side."""

@@ -1,5 +1,8 @@
 """Linear and BatchNorm layers over rows, shared by the edge and node networks."""
 
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -22,23 +25,36 @@ def uses_batch_statistics(norm: nn.BatchNorm1d) -> bool:
     return norm.training or norm.running_mean is None
 
 
+class Found(NamedTuple):
+    """A batch's statistics for one norm."""
+
+    norm: nn.BatchNorm1d
+    mean: Tensor
+    var: Tensor  # biased
+    channels: Tensor | None = None  # those that were measured, if not all
+
+
 @torch.no_grad()
-def track(
-    norm: nn.BatchNorm1d, mean: Tensor, var: Tensor, count: int, channels: Tensor | None = None
-) -> None:
-    """Update running statistics as BatchNorm does, for `channels` alone if given."""
-    if not norm.training or norm.running_mean is None:
+def track(batches: Sequence[Found], count: int) -> None:
+    """Update running statistics as BatchNorm does. Taking several norms at once saves launches."""
+    batches = [found for found in batches if found.norm.training and found.norm.running_mean is not None]
+    if not batches:
         return
-    assert norm.running_var is not None and norm.num_batches_tracked is not None
-    norm.num_batches_tracked.add_(1)
-    rate = norm.momentum if norm.momentum is not None else 1 / norm.num_batches_tracked.to(mean.dtype)
-    for buffer, value in ((norm.running_mean, mean), (norm.running_var, var * (count / (count - 1)))):
-        old = buffer if channels is None else buffer[channels]
-        new = old.to(value.dtype).lerp(value, rate).to(buffer.dtype)
-        if channels is None:
-            buffer.copy_(new)
+    counters: list[Any] = [found.norm.num_batches_tracked for found in batches]
+    torch._foreach_add_(counters, 1)
+    unbiased = torch._foreach_mul([found.var for found in batches], count / (count - 1))
+    for (norm, mean, _, channels), var, counter in zip(batches, unbiased, counters, strict=True):
+        buffers: list[Any] = [norm.running_mean, norm.running_var]
+        values = [(x if channels is None else x.index_select(0, channels)).to(mean.dtype) for x in buffers]
+        if norm.momentum is None:
+            torch._foreach_lerp_(values, [mean, var], [(1 / counter.to(mean.dtype)).expand_as(mean)] * 2)
         else:
-            buffer.index_copy_(0, channels, new)
+            torch._foreach_lerp_(values, [mean, var], norm.momentum)
+        for buffer, value in zip(buffers, values, strict=True):
+            if channels is not None:
+                buffer.index_copy_(0, channels, value.to(buffer.dtype))
+            elif buffer.dtype != value.dtype:
+                buffer.copy_(value)
 
 
 def batch_norm(norm: nn.BatchNorm1d, rows: Tensor, share: Share | None) -> Tensor:
@@ -48,6 +64,6 @@ def batch_norm(norm: nn.BatchNorm1d, rows: Tensor, share: Share | None) -> Tenso
     wide = rows.to(sum_type(rows.dtype))
     var, mean = torch.var_mean(wide, 0, correction=0)
     mean, var = merge_moments(mean, var, len(rows) / share.total, share.group)
-    track(norm, mean, var, share.total)
+    track([Found(norm, mean, var)], share.total)
     out = (wide - mean) * (var + norm.eps).rsqrt()
     return (out * norm.weight + norm.bias if norm.affine else out).to(rows.dtype)

@@ -1,10 +1,18 @@
-"""Byte counts as people write them."""
+"""Sizes: rounding them, and byte counts as people write them."""
 
 import re
 
 from abg_fast.errors import InputError
 
 _PREFIXES = "kmgt"
+
+
+def ceil_div(total: int, step: int) -> int:
+    return (total + step - 1) // step
+
+
+def round_up(total: int, step: int) -> int:
+    return ceil_div(total, step) * step
 
 
 def parse_bytes(text: str) -> int:

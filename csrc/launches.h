@@ -10,9 +10,6 @@
 
 namespace abg {
 
-// Raise it with every change to this file, and abg_fast/edges/extension.py with it.
-constexpr int kInterfaceVersion = 2;
-
 enum class Type { kFloat32, kFloat16, kBFloat16 };
 
 constexpr int kSumRows = 256;      // rows behind one partial sum of norm_sums and column_sums

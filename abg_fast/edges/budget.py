@@ -1,13 +1,15 @@
 """How a memory budget is spent: the size of a slab, and which slabs are kept."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
 
 from abg_fast.devices import device_memory
+from abg_fast.edges.backends.operands import Shape
+from abg_fast.edges.backends.pytorch import TorchBackend
 from abg_fast.errors import InputError
-from abg_fast.precision import sum_type
-from abg_fast.sizes import format_bytes
+from abg_fast.sizes import ceil_div, format_bytes
 
 # Forward and backward hold about this many N x M matrices of sums besides the budget.
 MATRICES = 10
@@ -15,42 +17,17 @@ MATRICES = 10
 _DEVICE_SHARE = 0.4  # keeps everything at 512 videos a side on an 80 GB card
 _HOST_BUDGET = 4 << 30  # keeps everything at the paper's shape, and is safe in a small container
 
-_CPU_SLAB = 2048  # pairs at least: wide products need that many to reach their rate
-_CPU_SCRATCH = 32 << 20  # narrow layers take more, up to this; what is alive at once then stays in cache
-_GPU_SLAB = 96 * 1024  # pairs: fills the chip with under 256 MiB of scratch at the paper's widths
-_FUSED_SLAB = 1024 * 1024  # pairs: the fused kernels' partial sums stay small
-
-
-class Shape(NamedTuple):
-    sources: int
-    targets: int
-    features: int
-    channels1: int
-    channels2: int
-
 
 class Plan(NamedTuple):
     """Counts of source rows. What is kept is always the first rows, in whole slabs."""
 
     slab: int  # rows handled at a time
+    piece: int  # rows of a slab handled at a time in the last pass
     z1: int  # rows of Z1 kept
     z2: int  # rows of Z2 kept
     grad: int  # rows of the hidden gradient kept within the backward pass
     columns: int  # target rows handled at a time: all of them, unless one pass is all there is
     bytes: int  # what all of that takes
-
-
-def _is_fused(backend: str) -> bool:
-    """Whether these are Hopper's kernels, whose backward pass keeps dZ2 and no gradient as wide as Z1."""
-    return backend == "cuda"
-
-
-def padded_shape(shape: Shape, backend: str) -> Shape:
-    """Kernels take widths in multiples of 32. On a CPU, channels that end inside a cache line make
-    threads fight over their column sums, which then take ten times as long."""
-    multiples = (8, 16, 16) if backend == "torch" else (32, 32, 32)
-    d, h1, h2 = (-(-width // step) * step for width, step in zip(shape[2:], multiples, strict=True))
-    return Shape(shape.sources, shape.targets, d, h1, h2)
 
 
 def default_budget(device: torch.device, pairs: int) -> int:
@@ -60,13 +37,9 @@ def default_budget(device: torch.device, pairs: int) -> int:
     return budget if device.type == "cuda" else min(budget, _HOST_BUDGET)
 
 
-def row_scratch(shape: Shape, operand: torch.dtype, backend: str) -> int:
+def row_scratch(shape: Shape, operand: torch.dtype, backend: TorchBackend) -> int:
     """Bytes of temporaries that one source row needs at the worst point of the backward pass."""
-    _, targets, d, h1, h2 = padded_shape(shape, backend)
-    if backend == "torch":
-        return targets * sum_type(operand).itemsize * (5 * h1 + 4 * h2 + 3 * d)
-    unfused = 0 if _is_fused(backend) else h1 + d  # the activations, and |s - t| or its gradient
-    return targets * operand.itemsize * (2 * h1 + 2 * h2 + d // 16 + unfused)
+    return shape.targets * backend.pair_scratch(backend.padded(shape), operand)
 
 
 def plan_within(
@@ -74,7 +47,7 @@ def plan_within(
     share: float,
     shape: Shape,
     operand: torch.dtype,
-    backend: str,
+    backend: TorchBackend,
     device: torch.device,
     backward: bool,
 ) -> Plan:
@@ -87,44 +60,48 @@ def plan_within(
     return make_plan(shape, operand, backend, device.type, budget, backward)
 
 
+@lru_cache(maxsize=256)
 def make_plan(
-    shape: Shape, operand: torch.dtype, backend: str, device_type: str, budget: int, backward: bool
+    shape: Shape, operand: torch.dtype, backend: TorchBackend, device_type: str, budget: int, backward: bool
 ) -> Plan:
     """Spend `budget` bytes on one slab's scratch, then on Z2, Z1 and the hidden gradient.
 
     That order saves the most recomputation per byte. Without `backward`, when only running
     statistics are used, nothing is read twice and nothing is kept, and the target can be divided too.
     """
-    n, m, d, h1, h2 = padded_shape(shape, backend)
-    scratch = row_scratch(shape, operand, backend)
-    if scratch > budget >= scratch // m and not backward:
-        return Plan(1, 0, 0, 0, columns=budget // (scratch // m), bytes=budget)
+    shape = backend.padded(shape)
+    n, m = shape.sources, shape.targets
+    per_pair = backend.pair_scratch(shape, operand)
+    scratch = m * per_pair
+    if scratch > budget >= per_pair and not backward:
+        return Plan(slab=1, piece=1, z1=0, z2=0, grad=0, columns=budget // per_pair, bytes=budget)
     if scratch > budget:
         raise InputError(
             f"a memory budget of {format_bytes(budget)} is too small: one source row against "
             f"{m:,} target rows needs {format_bytes(scratch)}. Raise the budget or use fewer targets"
         )
-    best = max(_CPU_SLAB // m, _CPU_SCRATCH // scratch) if device_type == "cpu" else _GPU_SLAB // m
-    most = max(1, min(best, budget // 2 // scratch))
-    slab = _even_share(n, most)
+    best = backend.slab_pairs(per_pair, device_type) // m
+    slab = _even_share(n, max(1, min(best, budget // 2 // scratch)))
     if not backward:
-        return Plan(slab, 0, 0, 0, columns=m, bytes=slab * scratch)
-    used, kept, full = slab * scratch, [], False
-    for channels in (h2, h1, h2 if _is_fused(backend) else h1):
+        return Plan(slab, slab, z1=0, z2=0, grad=0, columns=m, bytes=slab * scratch)
+
+    spare, kept = budget - slab * scratch, [0, 0, 0]
+    for index, channels in enumerate((shape.channels2, shape.channels1, backend.carried_channels(shape))):
         row = m * channels * operand.itemsize
-        rows = 0 if full else n if used + n * row <= budget else (budget - used) // row // slab * slab
-        used, full = used + rows * row, rows < n
-        kept.append(rows)
-    if not _is_fused(backend) or full:
-        return Plan(slab, z1=kept[1], z2=kept[0], grad=kept[2], columns=m, bytes=used)
-    # The only scratch left is dZ1 and partial sums, so slabs can grow. Half the rows at a time keep
-    # dZ1 from adding more than a quarter to what is kept.
-    used -= slab * scratch
-    scratch = m * operand.itemsize * (h1 + d // 16)
-    slab = _even_share(n, max(slab, min(_FUSED_SLAB // m, -(-n // 2), (budget - used) // scratch)))
-    return Plan(slab, n, n, n, columns=m, bytes=used + slab * scratch)
+        kept[index] = n if n * row <= spare else spare // row // slab * slab
+        spare -= kept[index] * row
+        if kept[index] < n:
+            break
+    z2, z1, grad = kept
+    piece = slab
+    if grad == n and (larger := backend.slabs_when_kept(shape, operand, spare + slab * scratch)):
+        spare += slab * scratch
+        most_in_slab, most_in_piece, piece_scratch = larger
+        slab = _even_share(n, most_in_slab)
+        piece = _even_share(slab, most_in_piece)
+        spare -= piece * piece_scratch
+    return Plan(slab, piece, z1, z2, grad, columns=m, bytes=budget - spare)
 
 
 def _even_share(total: int, most: int) -> int:
-    parts = -(-total // most)
-    return -(-total // parts)
+    return ceil_div(total, ceil_div(total, most))

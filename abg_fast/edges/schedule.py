@@ -1,147 +1,46 @@
 """The six passes over slabs of source rows, written once for every backend.
 
-    X = |s - t|    Z1 = X W1ᵀ    A1 = lrelu(BN1(Z1))    Z2 = A1 W2ᵀ    logits = lrelu(BN2(Z2)) w
+    X = |s - t|    Z1 = X W1ᵀ    A1 = lrelu(BN1(Z1))    Z2 = A1 W2ᵀ    logits = lrelu(BN2(Z2)) w + bias
 
 Each BatchNorm needs a sum over all pairs before any pair can go on, forward and backward alike, and
 those sums are what divide the work into passes. A slab that the plan keeps is computed once; any
 other is computed again whenever it is needed, and rounds the same way each time.
 """
 
-from functools import cached_property
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from abg_fast.edges.backends import slab_ops
-from abg_fast.edges.backends.torch_ops import SLOPE, Hidden
-from abg_fast.edges.budget import Plan, Shape, padded_shape
-from abg_fast.edges.stage import Stage, Statistics
-from abg_fast.precision import HALF_TYPES, OPERAND_BITS, Gain
+from abg_fast.edges.backends.operands import SLOPE, Hidden
+from abg_fast.edges.inputs import Inputs, State, put_back, put_back_both
+from abg_fast.edges.slabs import Job, Saved, Slabs, Units, rows_of, split, unrounded
+from abg_fast.edges.stage import BETA, MEAN
+from abg_fast.precision import PRODUCT_BITS
+from abg_fast.sizes import ceil_div
 
 _SAMPLE = 8  # rows a side whose pairs estimate each centre, to about a third of a deviation
 
 
-class Inputs(NamedTuple):
-    """What is differentiated, all float32 or all float64."""
+class Wanted(NamedTuple):
+    """The gradients that are costly enough to skip."""
 
-    source: Tensor  # (N, D)
-    target: Tensor  # (M, D)
+    sides: bool
+    w1: bool
+    w2: bool
+
+
+class Gradients(NamedTuple):
+    """Those not wanted are empty."""
+
+    source: Tensor
+    target: Tensor
     w1: Tensor  # (H1, D)
     w2: Tensor  # (H2, H1)
-    # Stacked, since each tensor costs several small launches a step.
-    vectors1: Tensor  # (2, H1): BN1's γ and β
-    vectors2: Tensor  # (3, H2): BN2's γ and β, and w
-
-    @property
-    def shape(self) -> Shape:
-        return Shape(
-            self.source.shape[0], self.target.shape[0], self.w1.shape[1], self.w1.shape[0], self.w2.shape[0]
-        )
-
-
-class Settings(NamedTuple):
-    backend: str
-    operand: torch.dtype
-    plan: Plan
-    eps: tuple[float, float]
-    pairs: int  # over all processes
-    group: str
-
-
-class Saved(NamedTuple):
-    """What the backward pass takes from the forward, at padded widths."""
-
-    statistics1: Tensor  # (4, H1): the rows of `Statistics`
-    statistics2: Tensor
-    z1: Tensor  # (kept rows · M, H1)
-    z2: Tensor
-
-
-def _pad(x: Tensor, columns: int, rows: int | None = None) -> Tensor:
-    """The matrix with zeros up to this size, contiguous and aligned. It is copied only if need be."""
-    extra = [0, columns - x.shape[1], 0, (rows or x.shape[0]) - x.shape[0]]
-    if any(extra) or not x.is_contiguous() or x.data_ptr() % 16:
-        return F.pad(x, extra).contiguous()
-    return x
-
-
-class _Passes:
-    """The operands of one call, and its slabs of Z1 and Z2 whether kept or not."""
-
-    def __init__(self, inputs: Inputs, settings: Settings) -> None:
-        self.settings, self.plan, self.ops = settings, settings.plan, slab_ops(settings.backend)
-        self.n, self.m, d, self.h1, self.h2 = padded_shape(inputs.shape, settings.backend)
-        sizes = (d,), (d,), (d, self.h1), (self.h1, self.h2), (self.h1,), (self.h2,)
-        self.x = x = Inputs(*(_pad(value, *size) for value, size in zip(inputs, sizes, strict=True)))
-        self.w = x.vectors2[2]
-        self.source, self.target, gain = x.source, x.target, Gain()
-        if settings.operand in HALF_TYPES:
-            # An offset that both sides share would take up the few bits there are. The centre is
-            # the source's alone, so that no target row affects another's rounding.
-            both = torch.cat([x.source, x.target]) - x.source.mean(0)
-            gain = Gain.fit(settings.operand, both.abs, OPERAND_BITS - 1)
-            self.source, self.target = gain.apply(both).to(settings.operand).split([self.n, self.m])
-        self.first = Stage(x.w1, x.vectors1, settings.eps[0], gain, settings.operand)
-
-    def settle_first(self, statistics: Statistics, batch: bool) -> None:
-        x, settings = self.x, self.settings
-        self.first.settle(statistics, settings.pairs if batch else None, feeds_product=True)
-        self.second = Stage(x.w2, x.vectors2, settings.eps[1], self.first.output_gain, settings.operand)
-
-    def settle_second(self, statistics: Statistics, batch: bool) -> None:
-        self.second.settle(statistics, self.settings.pairs if batch else None, feeds_product=False)
-
-    @cached_property
-    def w1(self) -> Tensor:
-        return self.ops.arranged(self.first.weight)
-
-    @cached_property
-    def w2(self) -> Tensor:
-        return self.ops.arranged(self.second.weight)
-
-    def slabs(self, backwards: bool = False) -> list[slice]:
-        """Passes alternate in direction, so that each starts with what the last one left in cache."""
-        firsts = range(0, self.n, self.plan.slab)
-        return [
-            slice(first, min(first + self.plan.slab, self.n)) for first in firsts[:: -1 if backwards else 1]
-        ]
-
-    def pairs(self, rows: slice) -> slice:
-        return slice(rows.start * self.m, rows.stop * self.m)
-
-    def empty(self, rows: int, channels: int) -> Tensor:
-        return self.source.new_empty(rows * self.m, channels)
-
-    def place(self, kept: Tensor, rows: slice) -> Tensor:
-        """Where these rows belong in `kept`, or scratch if it does not reach them."""
-        return (
-            kept[self.pairs(rows)]
-            if self.holds(kept, rows)
-            else self.empty(rows.stop - rows.start, kept.shape[1])
-        )
-
-    def holds(self, kept: Tensor, rows: slice) -> bool:
-        return rows.stop * self.m <= len(kept)
-
-    def project(self, rows: slice, out: Tensor, measure: bool = False) -> Tensor | None:
-        return self.ops.project(self.source[rows], self.target, self.w1, self.first.centre, out, measure)
-
-    def hidden(self, z1: Tensor, out: Tensor, measure: bool = False) -> Tensor | None:
-        return self.ops.hidden(z1, self.first.operand_affine, self.w2, self.second.centre, out, measure)
-
-    def z1(self, kept: Tensor, rows: slice, filled: bool = True) -> Tensor:
-        out = self.place(kept, rows)
-        if not (filled and self.holds(kept, rows)):
-            self.project(rows, out)
-        return out
-
-    def z2(self, saved: Saved, rows: slice, z1: Tensor | None = None) -> Tensor:
-        out = self.place(saved.z2, rows)
-        if not self.holds(saved.z2, rows):
-            self.hidden(self.z1(saved.z1, rows) if z1 is None else z1, out)
-        return out
+    vectors1: Tensor  # (2, H1): β and γ
+    vectors2: Tensor  # (3, H2): w, β and γ
+    bias: Tensor
 
 
 def _add(total: Tensor | None, part: Tensor | None) -> Tensor:
@@ -149,133 +48,151 @@ def _add(total: Tensor | None, part: Tensor | None) -> Tensor:
     return part if total is None else total.add_(part)
 
 
-def forward(
-    inputs: Inputs, running1: Tensor | None, running2: Tensor | None, settings: Settings
-) -> tuple[Tensor, Saved]:
-    """Logits (N, M). `running` is a BatchNorm's (2, H) mean and variance, or None for the batch's."""
-    run = _Passes(inputs, settings)
-    x, ops, plan, first = run.x, run.ops, run.plan, run.first
-    kept1, kept2 = run.empty(plan.z1, run.h1), run.empty(plan.z2, run.h2)
-    counts = (run.n * run.m, settings.pairs, settings.group)
-    batch1, batch2 = running1 is None, running2 is None
+def _sample(side: Tensor) -> Tensor:
+    return side[:: ceil_div(side.shape[0], _SAMPLE)]
+
+
+def forward(x: Inputs, state: State, eps: tuple[float, float], job: Job) -> tuple[Tensor, Saved]:
+    """Logits (N, M)."""
+    run = Slabs(x, state, job)
+    backend, first, second, saved, units = run.backend, run.first, run.second, run.saved, run.units
+    batch1, batch2, count = state.mean1 is None, state.mean2 is None, run.n * run.m
     if batch1 or batch2:
-        source, target = (side[:: -(-len(side) // _SAMPLE)] for side in (run.source, run.target))
-        sample = first.aim((source[:, None] - target).abs().flatten(0, 1))
-        sample_centre = first.centre
+        gaps = (_sample(run.source)[:, None] - _sample(run.target)).abs_()
+        sample = backend.linear(gaps.flatten(0, 1), first.weight)
 
     # F1: Z1 and its moments.
-    if running1 is None:
-        moments = None
-        for rows in run.slabs():
-            moments = _add(moments, run.project(rows, run.place(kept1, rows), measure=True))
+    unit = units.inputs * units.w1 if units else None
+    if batch1:
+        first.centre, moments = sample.mean(0), None
+        for rows in run.each():
+            moments = _add(moments, run.project(rows, run.place(saved.z1, rows), measure=True))
         assert moments is not None
-        run.settle_first(first.measured(moments, *counts), batch=True)
+        first.measure(moments, count, unit, job.group)
     else:
-        run.settle_first(first.given(*_pad(running1, run.h1)), batch=False)
-    second = run.second
+        first.centre_on_running_mean(unit)
+    first.settle(eps[0], unit)
+    if units:
+        first.fit_activations(out=units.activations)
 
     # F2: Z2 and its moments.
-    if running2 is None:
-        sample = sample if batch1 else sample + (sample_centre - first.centre)
-        second.aim(F.leaky_relu(first.affine[1].addcmul(sample, first.affine[0]), SLOPE))
-        moments = None
-        for rows in run.slabs(backwards=True):
-            moments = _add(
-                moments, run.hidden(run.z1(kept1, rows, batch1), run.place(kept2, rows), measure=True)
-            )
+    unit = units.activations * units.w2 if units else None
+    if batch2:
+        torch.addcmul(first.rows.shift, sample.sub_(first.centre), first.rows.scale, out=sample)
+        second.centre, moments = backend.linear(F.leaky_relu_(sample, SLOPE), second.weight).mean(0), None
+        for rows in run.each(backwards=True):
+            moments = _add(moments, run.hidden(run.z1(rows, batch1), run.place(saved.z2, rows), measure=True))
         assert moments is not None
-        run.settle_second(second.measured(moments, *counts), batch=True)
+        second.measure(moments, count, unit, job.group)
     else:
-        run.settle_second(second.given(*_pad(running2, run.h2)), batch=False)
+        second.centre_on_running_mean(unit)
+    second.settle(eps[1], unit)
 
     # F3: logits. Under running statistics this is the only pass.
-    logits = x.source.new_empty(run.n, run.m)
-    for rows in run.slabs():
-        out = logits[rows].view(-1)
-        if run.holds(kept2, rows):
-            z2 = kept2[run.pairs(rows)]
+    logits, w = saved.table1.new_empty(run.n, run.m), second.rows.w
+    for rows in run.each():
+        out = rows_of(logits, rows).view(-1)
+        if run.holds(saved.z2, rows):
+            z2 = run.pairs(saved.z2, rows)
             if not batch2:
-                run.hidden(run.z1(kept1, rows, batch1), z2)
-            ops.score(z2, second.affine, run.w, out)
+                run.hidden(run.z1(rows, batch1), z2)
+            backend.score(z2, second.affine, w, out)
         else:
-            z1 = run.z1(kept1, rows, batch1 or batch2)
-            ops.hidden_score(z1, first.operand_affine, run.w2, second.centre, second.affine, run.w, out)
-    return logits, Saved(torch.stack(first.statistics), torch.stack(second.statistics), kept1, kept2)
+            z1 = run.z1(rows, batch1 or batch2)
+            backend.hidden_score(z1, run.hidden_affine, second.weight, second.centre, second.affine, w, out)
+    return logits.add_(x.bias), saved._replace(centre1=first.centre, centre2=second.centre)
 
 
-def backward(
-    grad: Tensor,
-    inputs: Inputs,
-    saved: Saved,
-    batch: tuple[bool, bool],
-    wanted: list[bool],
-    settings: Settings,
-) -> list[Tensor]:
-    """Gradients of the `wanted` inputs, in order, from that of the logits (N, M)."""
-    run = _Passes(inputs, settings)
-    run.settle_first(Statistics(*saved.statistics1), batch[0])
-    run.settle_second(Statistics(*saved.statistics2), batch[1])
-    x, ops, plan, first, second = run.x, run.ops, run.plan, run.first, run.second
-    wants = {name for name, flag in zip(Inputs._fields, wanted, strict=True) if flag}
-    grads: dict[str, Tensor] = {}
-    gain = Gain.fit(settings.operand, grad.abs, 0)
-    g = gain.apply(grad).contiguous().view(-1)
+def backward(grad: Tensor, x: Inputs, state: State, saved: Saved, wanted: Wanted, job: Job) -> Gradients:
+    """From the gradient of the logits (N, M).
+
+    In float16 the passes differentiate the network as it is stored, and the units are undone at the end.
+    """
+    run = Slabs(x, state, job, saved)
+    backend, first, second, scaled = run.backend, run.first, run.second, run.units is not None
+    g = grad.contiguous().view(-1)
 
     # B1: the sums of BN2's backward.
-    sums = None
-    for rows in run.slabs(backwards=True):
-        sums = _add(sums, ops.score_sums(g[run.pairs(rows)], run.z2(saved, rows), second.affine))
-    assert sums is not None
-    found, terms2, dz2_gain = second.backward(sums, gain, lambda: 1.0, settings.group, run.w)
-    grads["vectors2"] = torch.cat([found * run.w, (found * x.vectors2[:2]).sum(0, keepdim=True)])
+    sums2 = None
+    for rows in run.each(backwards=True):
+        sums2 = _add(sums2, backend.score_sums(run.pairs(g, rows), run.z2(rows), second.affine))
+    assert sums2 is not None
+    largest = torch.linalg.vector_norm(g, torch.inf) if scaled else None
+    terms2, dz2_unit = second.backward(sums2, job.group, largest, scored=True)
 
-    def hidden(rows: slice) -> Hidden:
-        return Hidden(run.z1(saved.z1, rows), first.affine, second.weight)
+    def hidden(rows: range) -> Hidden:
+        return Hidden(run.z1(rows), first.affine, second.weight)
 
-    def dz2(rows: slice, layer: Hidden) -> Tensor:
-        return ops.score_grad(g[run.pairs(rows)], run.z2(saved, rows, layer.z1), second.affine, terms2)
+    def dz2(rows: range, layer: Hidden) -> Tensor:
+        return backend.score_grad(run.pairs(g, rows), run.z2(rows, layer.z1), second.affine, terms2)
 
     # B2: dW2 and the sums of BN1's backward.
-    reaches_first = bool(wants & {"source", "target", "w1"})
-    kept: dict[int, Tensor] = {}  # by first row
-    sums = dw2 = None
-    for rows in run.slabs():
+    reaches_first = wanted.sides or wanted.w1
+    kept: dict[range, Tensor] = {}
+    sums1 = dw2 = None
+    for rows in run.each():
         layer = hidden(rows)
-        part = ops.hidden_sums(dz2(rows, layer), layer, "w2" in wants)
-        sums, dw2 = _add(sums, part.sums), _add(dw2, part.dw2) if "w2" in wants else None
-        if reaches_first and rows.stop <= plan.grad:
-            kept[rows.start] = part.carried
+        part = backend.hidden_sums(dz2(rows, layer), layer, wanted.w2)
+        sums1 = _add(sums1, part.sums)
+        if wanted.w2:
+            dw2 = _add(dw2, part.dw2)
+        if reaches_first and rows.stop <= job.plan.grad:
+            kept[rows] = part.carried
         del layer, part  # or two slabs would be alive at once
-    assert sums is not None
-    v_gain = dz2_gain.times(second.weight_gain)
-    grads["vectors1"], terms1, dz1_gain = first.backward(
-        sums, v_gain, second.input_grad_bounds, settings.group
-    )
-    if dw2 is not None:
-        grads["w2"] = dz2_gain.times(second.input_gain).undo(dw2)
+    assert sums1 is not None
+    if dz2_unit is None:
+        terms1, dz1_unit = first.backward(sums1, job.group, None)
+    else:
+        upper = dz2_unit / saved.units  # what undoes each unit, for a gradient that came through dZ2
+        at_second = Units(*upper.unbind())
+        terms1, dz1_unit = first.backward(sums1, job.group, 2.0**PRODUCT_BITS, at_second.activations)
 
     # B3: dW1, ds and dt.
-    # ds is allocated whole: pieces left between the slabs' scratch would fragment a CPU's heap.
-    ds, dt, dw1 = torch.empty_like(x.source), None, None
-    for rows in run.slabs(backwards=True) if reaches_first else ():
-        layer = hidden(rows)
-        carried = kept.pop(rows.start) if rows.start in kept else ops.carry(dz2(rows, layer), layer)
-        dz1 = ops.hidden_grad(carried, layer, terms1)
-        del layer, carried
-        if "w1" in wants:
-            dw1 = _add(dw1, ops.weight_grad(dz1, run.source[rows], run.target))
-        if wants & {"source", "target"}:
-            ds[rows], dt_part = ops.input_grad(dz1, first.weight, x.source[rows], x.target)
-            dt = _add(dt, dt_part)
-        del dz1
-    if dw1 is not None:
-        grads["w1"] = dz1_gain.times(first.input_gain).undo(dw1)
-    if dt is not None:
-        dx_gain = dz1_gain.times(first.weight_gain)
-        grads.update(source=dx_gain.undo(ds), target=dx_gain.undo(dt))
+    ds = dt = dw1 = None
+    if wanted.sides:
+        source, target = unrounded(x.source, job), unrounded(x.target, job)
+        ds = torch.empty_like(source)  # whole: pieces between the slabs' scratch would fragment a CPU's heap
+    if reaches_first:
+        for rows in run.each(backwards=True):
+            layer = hidden(rows)
+            carried = kept.pop(rows) if rows in kept else backend.carry(dz2(rows, layer), layer)
+            for within in split(range(len(rows)), job.plan.piece):
+                piece, z1 = rows[within.start : within.stop], run.pairs(layer.z1, within)
+                dz1 = backend.hidden_grad(run.pairs(carried, within), layer._replace(z1=z1), terms1)
+                if wanted.w1:
+                    dw1 = _add(dw1, backend.weight_grad(dz1, run.sources(piece), run.target))
+                if ds is not None:
+                    own = rows_of(source, piece), target, rows_of(ds, piece)
+                    dt = _add(dt, backend.input_grad(dz1, first.weight, *own))
+                del dz1, z1
+            del layer, carried
 
-    return [
-        grads[name][tuple(map(slice, value.shape))].contiguous()
-        for name, value in inputs._asdict().items()
-        if name in wants
-    ]
+    if dz1_unit is not None:
+        at_first = Units(*(upper * dz1_unit).unbind())
+        found = sums1, dw2, dw1, ds, dt
+        factors = at_second.activations, at_second.w2, at_first.w1, at_first.inputs, at_first.inputs
+        for value, factor in zip(found, factors, strict=True):
+            if value is not None:
+                value.mul_(factor)
+
+    # The score's weights: dw = β Σu + γ Σuẑ, and the two sums lack a factor of w.
+    vectors2 = sums2.new_empty(3, sums2.shape[1])
+    torch.linalg.vecdot(sums2, second.table[BETA:MEAN], dim=0, out=vectors2[0])
+    torch.mul(sums2, second.rows.w, out=vectors2[1:])
+
+    # Back to all channels, without padding.
+    (h2, h1), d = x.w2.shape[:2], x.source.shape[1]
+    for sums, channels, size in ((sums1, state.kept1, h1), (vectors2[1:], state.kept2, h2)):
+        if channels is not None:
+            sums.mul_(size / len(channels))
+    return Gradients(
+        source=g.new_empty(0) if ds is None else ds[:, :d].contiguous(),
+        target=g.new_empty(0) if dt is None else dt[:, :d].contiguous(),
+        w1=g.new_empty(0) if dw1 is None else put_back_both(dw1, state.kept1, None, (h1, d)).contiguous(),
+        w2=g.new_empty(0)
+        if dw2 is None
+        else put_back_both(dw2, state.kept2, state.kept1, (h2, h1)).contiguous(),
+        vectors1=put_back(sums1, 1, state.kept1, h1).contiguous(),
+        vectors2=put_back(vectors2, 1, state.kept2, h2).contiguous(),
+        bias=g.sum(0, keepdim=True),
+    )

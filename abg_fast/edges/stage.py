@@ -1,115 +1,158 @@
 """One Linear-BatchNorm-LeakyReLU of the edge network: the per-channel algebra between passes.
 
-A slab stores z = gain·Z - centre. The centre lies near the mean, so that rounding z loses little and
-its variance can come from raw moments; the gain keeps float16 in range. Slab operations see neither:
-both are folded here into weights and per-channel coefficients.
+A slab stores z = Z / unit - centre. The centre lies near the mean, so that rounding z loses little and
+its variance can come from raw moments; the unit keeps float16 in range, and is None for other types.
+Slab operations see neither: both are folded here into per-channel coefficients.
+
+These vectors are short, so each operation on them costs only its launch. They are rows of one table,
+written in place, which the backward pass takes as it is.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from abg_fast.collectives import all_sum, merge_moments
-from abg_fast.precision import OPERAND_BITS, WEIGHT_BITS, Gain
+from abg_fast.edges.backends.operands import Weight
+from abg_fast.edges.inputs import take
+from abg_fast.precision import OPERAND_BITS, PRODUCT_BITS, fit_unit
+
+_WIDEST_MULTIPLE = 32
 
 
-class Statistics(NamedTuple):
+class Rows(NamedTuple):
+    w: Tensor  # the score's weights, in the second layer
+    beta: Tensor
+    gamma: Tensor
     mean: Tensor  # of Z
     var: Tensor  # of Z, biased
-    centre: Tensor
-    offset: Tensor  # what `mean` is in stored z
+    offset: Tensor  # the mean of z
+    to_unit: Tensor  # ẑ = (z - offset) · to_unit
+    scale: Tensor  # BatchNorm's output is scale · z + shift
+    shift: Tensor
+
+
+ROWS = len(Rows._fields)
+BETA, MEAN, VAR, OFFSET, SCALE = map(Rows._fields.index, ("beta", "mean", "var", "offset", "scale"))
+
+
+def make_table(
+    first_rows: Sequence[Tensor | None], kept: Tensor | None, channels: int, dtype: torch.dtype
+) -> Tensor:
+    """A table `channels` wide from whole vectors of w, beta, gamma and the running mean and variance."""
+    given = take(torch.stack([row for row in first_rows if row is not None]), 1, kept).to(dtype)
+    above = int(first_rows[0] is None)
+    table = F.pad(given, (0, channels - given.shape[1], above, ROWS - above - given.shape[0]))
+    if kept is not None:  # LeakyReLU lets dropout's rescaling through
+        table[BETA:MEAN].mul_(len(first_rows[BETA]) / len(kept))  # type: ignore[arg-type]
+    return table
+
+
+def _agreed(rows: Tensor) -> Tensor:
+    """At a width that all processes share, whichever backend padded theirs."""
+    return F.pad(rows, (0, -rows.shape[1] % _WIDEST_MULTIPLE))
 
 
 class Stage:
     def __init__(
-        self, weight: Tensor, vectors: Tensor, eps: float, input_gain: Gain, operand: torch.dtype
+        self, weight: Tensor, table: Tensor, pairs: int | None, centre: Tensor | None = None
     ) -> None:
-        self.gamma, self.beta, self.eps, self.operand = vectors[0], vectors[1], eps, operand
-        self.input_gain = input_gain
-        self.weight_gain = Gain.fit(
-            operand, lambda: torch.cat([weight.abs().sum(0), weight.abs().sum(1)]), WEIGHT_BITS
-        )
-        self.weight = self.weight_gain.apply(weight).to(operand)
-        self.gain = input_gain.times(self.weight_gain)
+        """`pairs` counts those behind the batch's statistics, and is None under running ones."""
+        self.weight, self.table, self.pairs = Weight(weight), table, pairs
+        self.rows, self.affine = Rows(*table.unbind()), table[SCALE:]
+        self.centre: Tensor = centre  # type: ignore[assignment]
 
-    def aim(self, inputs: Tensor) -> Tensor:
-        """Centre on a sample of stored inputs, and return the sample's z."""
-        z = inputs.to(self.operand) @ self.weight.T
-        self.centre = z.mean(0)
-        return z - self.centre
+    def measure(self, moments: Tensor, count: int, unit: Tensor | None, group: str) -> None:
+        """Take the batch's statistics from Σz and Σz² over this process's `count` pairs."""
+        rows = self.rows
+        torch.div(moments, count, out=self.table[OFFSET : OFFSET + 2])
+        square = rows.to_unit  # a row that `settle` has yet to fill
+        torch.addcmul(square, rows.offset, rows.offset, value=-1, out=rows.var).clamp_min_(0)
+        torch.add(rows.offset, self.centre, out=rows.mean)
+        if unit is not None:
+            self.table[MEAN:OFFSET].mul_(unit)
+            rows.var.mul_(unit)
+        if group:
+            assert self.pairs is not None
+            mean, var = _agreed(self.table[MEAN:OFFSET])
+            merged = merge_moments(mean, var, count / self.pairs, group)
+            mean, var = torch.stack(merged)[:, : len(rows.mean)]
+            shift = mean - rows.mean
+            rows.offset.add_(shift if unit is None else shift / unit)
+            rows.mean.copy_(mean)
+            rows.var.copy_(var)
 
-    def measured(self, moments: Tensor, count: int, pairs: int, group: str) -> Statistics:
-        """Batch statistics from Σz and Σz² over this process's `count` of all `pairs`."""
-        offset, square = moments / count
-        centre = self.centre.to(offset.dtype)
-        var = self.gain.undo(self.gain.undo(square.addcmul(offset, offset, value=-1).clamp_min(0)))
-        own = self.gain.undo(centre + offset)
-        mean, var = merge_moments(own, var, count / pairs, group)
-        return Statistics(mean, var, centre, offset + self.gain.apply(mean - own) if group else offset)
+    def centre_on_running_mean(self, unit: Tensor | None) -> None:
+        """Such a centre does not depend on the batch."""
+        mean = centre = self.rows.mean
+        if unit is not None:
+            mean = mean / unit
+            centre = mean.clamp(-(2.0**PRODUCT_BITS), 2.0**PRODUCT_BITS)
+        self.centre = centre.to(self.weight.values.dtype, copy=True)
+        torch.sub(mean, self.centre, out=self.rows.offset)
 
-    def given(self, mean: Tensor, var: Tensor) -> Statistics:
-        """Running statistics. Their centre does not depend on the batch."""
-        centre = scaled = self.gain.apply(mean)
-        if self.operand == torch.float16:
-            limit = 2.0 ** (OPERAND_BITS + WEIGHT_BITS)
-            centre = scaled.clamp(-limit, limit)
-        centre = centre.to(self.operand).to(mean.dtype)
-        return Statistics(mean, var, centre, scaled - centre)
+    def settle(self, eps: float, unit: Tensor | None) -> None:
+        """Fix BatchNorm as `affine`."""
+        rows = self.rows
+        torch.add(rows.var, eps, out=rows.to_unit).rsqrt_()
+        if unit is not None:
+            rows.to_unit.mul_(unit)
+        torch.mul(rows.gamma, rows.to_unit, out=rows.scale)
+        torch.addcmul(rows.beta, rows.offset, rows.scale, value=-1, out=rows.shift)
 
-    def settle(self, statistics: Statistics, pairs: int | None, feeds_product: bool) -> None:
-        """Fix BatchNorm as `affine`. `pairs` is None under running statistics."""
-        self.statistics, self.pairs = statistics, pairs
-        self.centre = statistics.centre.to(self.operand)
-        self.inverse_std = (statistics.var + self.eps).rsqrt()
-        self.to_unit = self.gain.undo(self.inverse_std)  # ẑ = (z - offset)·to_unit
-        scale = self.gamma * self.to_unit
-        affine = torch.stack([scale, self.beta.addcmul(statistics.offset, scale, value=-1)])
-        self.output_gain = (
-            Gain.fit(self.operand, self._output_bounds, OPERAND_BITS) if feeds_product else Gain()
-        )
-        self.affine = self.output_gain.apply(affine)
-        if feeds_product:
-            # A constant channel can have any scale, since its z is zero; infinity would make that NaN.
-            largest = torch.finfo(self.operand).max
-            self.operand_affine = self.affine.clamp(-largest, largest).to(self.operand)
-
-    def _output_bounds(self) -> Tensor:
-        product = 2.0**OPERAND_BITS * self.weight.abs().sum(1, dtype=torch.float32)
-        unit = (product + self.statistics.centre.abs() + self.statistics.offset.abs()) * self.to_unit
-        if self.pairs is not None:
-            unit = unit.clamp_max(self.pairs**0.5)  # Σẑ² ≤ P
-        return self.beta.abs().addcmul(unit, self.gamma.abs())
-
-    def input_grad_bounds(self) -> Tensor:
-        """What each channel of dZ·weight stays under in float16, as stored."""
-        return 2.0**OPERAND_BITS * self.weight.abs().sum(0, dtype=torch.float32)
+    def fit_activations(self, out: Tensor) -> None:
+        """Divide `affine` by a unit, written to `out`, that brings the activations into float16's range."""
+        if self.pairs is None:
+            factor, term = torch.linalg.vector_norm(self.affine, torch.inf, 1)
+            reach = 2.0 ** (PRODUCT_BITS + 1)  # of z
+        else:
+            term, factor = torch.linalg.vector_norm(self.table[BETA:MEAN], torch.inf, 1)
+            reach = self.pairs**0.5  # of ẑ, since Σẑ² ≤ P
+        self.affine.div_(fit_unit(torch.add(term, factor, alpha=reach, out=out), OPERAND_BITS))
 
     def backward(
         self,
         sums: Tensor,
-        gain: Gain,
-        bounds: Callable[[], Tensor | float],
         group: str,
-        weight: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor, Gain]:
-        """Turn a pass's Σu and Σuz into BatchNorm's backward. u carries `gain` and is within `bounds()`.
+        bound: Tensor | float | None,
+        sum_unit: Tensor | None = None,
+        scored: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
+        """Turn a pass's Σu and Σuz into Σu and Σuẑ in place, and return BatchNorm's backward.
 
-        dZ = (γ·weight/σ)(u - Σu/P - ẑ·Σuẑ/P). Returns this process's true Σuẑ and Σu, the terms of
-        dZ in u, z and 1, and the gain that dZ will carry.
+        That is dz = a (u - Σu/P - ẑ Σuẑ/P), where a is `scale`, times w if the layer is `scored`. It comes
+        as the terms in u, z and 1. With a `bound` on u, they are divided by the unit, returned too, that
+        brings dz into float16's range. `sum_unit` is what u has been divided by.
         """
-        offset = self.statistics.offset
-        own = gain.undo(torch.stack([sums[1].addcmul(offset, sums[0], value=-1) * self.to_unit, sums[0]]))
-        a = self.inverse_std * (self.gamma if weight is None else self.gamma * weight)
-        pairs = self.pairs
-        mean_uz, mean_u = torch.zeros_like(own) if pairs is None else gain.apply(all_sum(own, group)) / pairs
-        minus_a = -a
-        b = minus_a * self.to_unit * mean_uz
-        terms = torch.stack([a, b, (minus_a * mean_u).addcmul(b, offset, value=-1)])
-        extra = Gain.fit(
-            self.operand,
-            lambda: a.abs() * (bounds() + mean_u.abs() + (pairs or 0) ** 0.5 * mean_uz.abs()),
-            OPERAND_BITS,
-        )
-        return own, extra.apply(terms), gain.times(extra)
+        rows, pairs = self.rows, self.pairs
+        sum_u, sum_uz = sums.unbind()
+        sum_uz.addcmul_(rows.offset, sum_u, value=-1).mul_(rows.to_unit)
+        terms = sums.new_zeros(3, sums.shape[1])
+        a, b, c = terms.unbind()
+        if scored:
+            torch.mul(rows.scale, rows.w, out=a)
+        else:
+            a.copy_(rows.scale)
+        if pairs is not None:
+            if group:
+                common = 1.0 if sum_unit is None else sum_unit  # each process has its own units
+                sum_u, sum_uz = all_sum(_agreed(sums * common), group)[:, : len(a)] / common
+            b.addcmul_(a, sum_uz, value=-1 / pairs)
+            c.addcmul_(a, sum_u, value=-1 / pairs)
+        unit = None
+        if bound is not None:
+            most_a, most_b, most_c = torch.linalg.vector_norm(terms, torch.inf, 1)
+            most_c.add_(most_b, alpha=(pairs or 0) ** 0.5)
+            if isinstance(bound, Tensor):
+                most_c.addcmul_(most_a, bound)
+            else:
+                most_c.add_(most_a, alpha=bound)
+            unit = fit_unit(most_c, OPERAND_BITS)
+            terms.div_(unit)
+        # So far the terms are in u, ẑ and 1.
+        b.mul_(rows.to_unit)
+        c.addcmul_(b, rows.offset, value=-1)
+        return terms, unit

@@ -10,7 +10,7 @@ import torch
 from support import ROOT
 
 from abg_fast.edges import network
-from abg_fast.edges.backends import extension
+from abg_fast.edges.backends import cuda, extension
 
 
 @pytest.fixture(scope="session")
@@ -43,14 +43,16 @@ def device(request, monkeypatch):
 
     if not torch.cuda.is_available():
         library, choose = request.getfixturevalue("emulated_library"), network.choose_backend
-        monkeypatch.setattr(extension, "library", lambda: library)
-        monkeypatch.setattr(extension, "place_of", lambda tensor: (0, 0))
+        monkeypatch.setattr(extension.CUDA, "library", lambda: library)
+        monkeypatch.setattr(cuda, "place_of", lambda tensor: {"device": 0, "stream": 0})
         monkeypatch.setattr(tiles, "machine_of", lambda device: tiles.Machine((9, 0), 4))
 
         def emulated(backend, device, operand):
             if not backend.startswith("cuda"):
                 return choose(backend, device, operand)
-            return "cuda-portable" if operand == torch.float32 else backend
+            return (
+                "cuda-portable" if operand == torch.float32 or backend == "cuda-portable" else "cuda-hopper"
+            )
 
         monkeypatch.setattr(network, "choose_backend", emulated)
     torch.use_deterministic_algorithms(True, warn_only=True)

@@ -4,10 +4,10 @@ import pytest
 import torch
 from support import error
 
-from abg_fast.edges.backends import slab_ops
-from abg_fast.edges.backends.torch_ops import Hidden
+from abg_fast.edges.backends.catalogue import backend_named
+from abg_fast.edges.backends.operands import Hidden, Weight
 
-TWIN = slab_ops("torch")
+TWIN = backend_named("torch")
 TYPES = [torch.float32, torch.float16, torch.bfloat16]
 # Source rows, target rows, features, channels: one pair; ragged tiles; tall tiles with a narrow tail.
 SHAPES = [(1, 1, 32, 32), (3, 37, 96, 160), (2, 250, 64, 320), (18, 5, 288, 96)]
@@ -38,15 +38,15 @@ def forward(request, device, dtype, monkeypatch):
     if device.type == "cuda" and request.param != machine.capability == (9, 0):
         pytest.skip("Hopper never takes these tiles, and ptxas miscompiles some there; see sass.py")
     monkeypatch.setattr(tiles, "machine_of", lambda device: machine._replace(capability=request.param))
-    return slab_ops("cuda-portable")
+    return backend_named("cuda-portable")
 
 
-@pytest.fixture(params=["cuda-portable", "cuda"])
+@pytest.fixture(params=["cuda-portable", "cuda-hopper"])
 def backward(request, device, dtype):
     hopper = device.type == "cpu" or torch.cuda.get_device_capability(device) == (9, 0)
-    if request.param == "cuda" and (dtype == torch.float32 or not hopper):
+    if request.param == "cuda-hopper" and (dtype == torch.float32 or not hopper):
         pytest.skip("the fused form is for half types on Hopper")
-    return slab_ops(request.param)
+    return backend_named(request.param)
 
 
 def filled(operation, like, *shape):
@@ -62,7 +62,12 @@ def assert_same_layer(ours, twins, dtype):
 @each_type
 @each_shape
 def test_project(forward, draw, n, m, d, h, dtype):
-    args = draw(n, d, dtype=dtype), draw(m, d, dtype=dtype), draw(h, d, dtype=dtype) / 8, draw(h, dtype=dtype)
+    args = (
+        draw(n, d, dtype=dtype),
+        draw(m, d, dtype=dtype),
+        Weight(draw(h, d, dtype=dtype) / 8),
+        draw(h, dtype=dtype),
+    )
     ours, twins = (
         filled(lambda out, o=o: o.project(*args, out, True), args[0], n * m, h) for o in (forward, TWIN)
     )
@@ -77,7 +82,7 @@ def test_hidden_and_score(forward, draw, n, m, d, h, dtype):
     args = (
         draw(n * m, d, dtype=dtype),
         draw(2, d, dtype=dtype),
-        draw(h, d, dtype=dtype) / 8,
+        Weight(draw(h, d, dtype=dtype) / 8),
         draw(h, dtype=dtype),
     )
     ours, twins = (
@@ -98,7 +103,7 @@ def test_hidden_and_score(forward, draw, n, m, d, h, dtype):
 @each_type
 @each_shape
 def test_score_backward(draw, n, m, d, h, dtype):
-    ops, terms = slab_ops("cuda"), draw(3, h)
+    ops, terms = backend_named("cuda-portable"), draw(3, h)
     args = draw(n * m), draw(n * m, h, dtype=dtype), draw(2, h)
     assert_close(ops.score_sums(*args), TWIN.score_sums(*args), torch.float32)
     assert_close(ops.score_grad(*args, terms), TWIN.score_grad(*args, terms), dtype)
@@ -111,8 +116,8 @@ def test_score_backward(draw, n, m, d, h, dtype):
 def test_hidden_backward(backward, draw, pairs, h1, h2, dtype):
     """Against the twin in float64, since each form rounds at its own places."""
     dz2, terms = draw(pairs, h2, dtype=dtype), draw(3, h1)
-    layer = Hidden(draw(pairs, h1, dtype=dtype), draw(2, h1), draw(h2, h1, dtype=dtype) / 8)
-    exact = Hidden(*(x.double() for x in layer))
+    layer = Hidden(draw(pairs, h1, dtype=dtype), draw(2, h1), Weight(draw(h2, h1, dtype=dtype) / 8))
+    exact = Hidden(layer.z1.double(), layer.affine.double(), Weight(layer.weight.values.double()))
     ours, twins = backward.hidden_sums(dz2, layer, True), TWIN.hidden_sums(dz2.double(), exact, True)
     for got, want in zip((*ours.sums, ours.dw2), (*twins.sums, twins.dw2), strict=True):
         assert_close(got, want, dtype)
@@ -134,14 +139,15 @@ def test_weight_grad(backward, draw, n, m, d, h, dtype):
 @each_type
 @each_shape
 def test_input_grad_with_ties(backward, draw, n, m, d, h, dtype):
-    args = draw(n * m, h, dtype=dtype), draw(h, d, dtype=dtype), draw(n, d).relu(), draw(m, d).relu()
-    assert_same_layer(backward.input_grad(*args), TWIN.input_grad(*args), dtype)
+    args = draw(n * m, h, dtype=dtype), Weight(draw(h, d, dtype=dtype)), draw(n, d).relu(), draw(m, d).relu()
+    ours, twins = (filled(lambda ds, o=o: o.input_grad(*args, ds), args[2], n, d) for o in (backward, TWIN))
+    assert_same_layer(ours, twins, dtype)
 
 
 @pytest.mark.parametrize(("n", "m"), [(1, 1), (1, 300), (300, 2), (37, 131)])
 @pytest.mark.parametrize("spread", [1, 100])
 def test_normalisation(draw, n, m, spread):
-    ops, logits, grad = slab_ops("cuda"), spread * draw(n, m), draw(n, m)
+    ops, logits, grad = backend_named("cuda-portable"), spread * draw(n, m), draw(n, m)
     columns = TWIN.column_normalizers(logits)
     rows = TWIN.row_normalizers(logits, columns)
     edges = TWIN.edges(logits, columns, rows)

@@ -43,10 +43,10 @@ def test_recomputing_changes_nothing_but_the_order_of_sums(device, backend):
 
 
 def test_the_extension_has_the_interface_that_python_expects(device):
-    assert extension.build_problem() == ""
+    assert extension.CUDA.problem() == ""
 
 
 def test_a_strided_tensor_never_reaches_the_extension(device):
     strided = torch.ones(4, 4, device=device).T[:, :2]
     with pytest.raises(RuntimeError, match="contiguous"):
-        extension.call("row_sums", strided, (strided, strided, 4, 2), strided)
+        extension.CUDA.call("row_sums", strided, grad=strided, edges=strided, rows=4, columns=2, p=strided)

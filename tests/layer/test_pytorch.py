@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from support import DEVICE, assert_exact, error, sharpened
+from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
 from abg_fast import EdgeNetwork, FrameBipartiteGraph, InputError, VideoBipartiteGraph
-from abg_fast.edges import network
-from abg_fast.edges.logits_op import edge_logits
-from abg_fast.edges.normalize_op import double_normalize
+from abg_fast.edges import custom_ops, logits_op, normalize_op
+from abg_fast.edges.backends import catalogue, choice
 
 
 @pytest.fixture
@@ -76,15 +76,31 @@ def test_two_threads_give_the_same_bits(graph, sides):
     assert_exact(others, [first] * 5, 0)
 
 
-def test_opcheck(graph, sides, monkeypatch):
-    calls = []
-    monkeypatch.setattr(network, "edge_logits", lambda *args: calls.append(args) or edge_logits(*args))
-    logits, backend = graph.layers[0].edge.scores(*sides)
-    graph.eval()(*sides)
-    assert len(calls) == 2
-    for call in calls:
-        torch.library.opcheck(edge_logits, (*(x.detach().requires_grad_() for x in call[:6]), *call[6:]))
-    torch.library.opcheck(double_normalize, (logits.detach().requires_grad_(), backend, "", ""))
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
+def test_opcheck(sides, monkeypatch, precision):
+    graph, calls = FrameBipartiteGraph(16, 8, 12, precision=precision).to(DEVICE), []
+
+    def recording(operation):
+        op = operation.op
+        return lambda *args, **kwargs: calls.append((op, args, kwargs)) or op(*args, **kwargs)
+
+    monkeypatch.setattr(normalize_op, "_PLAIN_PAIRS", 0)
+    for module in (logits_op, normalize_op, custom_ops):
+        monkeypatch.setattr(module, "is_watched", lambda x: True)
+    for module, name in ((logits_op, "edge_logits"), (normalize_op, "double_normalize")):
+        for operation in (getattr(module, name), getattr(module, f"{name}_backward")):
+            monkeypatch.setattr(operation, "op", recording(operation))
+    plain(graph, sides)
+    with torch.no_grad():
+        graph.eval()(*sides)
+    assert len(calls) == 6
+    monkeypatch.undo()
+    for index, (op, args, kwargs) in enumerate(calls):
+        # The first two calls are the forward pass of training, and only they are differentiated.
+        leaves = tree_map_only(
+            torch.Tensor, lambda x, i=index: x.detach().requires_grad_(x.requires_grad and i < 2), args
+        )
+        torch.library.opcheck(op, leaves, kwargs)
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
@@ -142,7 +158,8 @@ def test_bad_input_is_refused_and_changes_nothing(graph, sides, change, message)
         ({"dropout": 1.0}, "dropout is 1.0"),
         ({"backend": "triton"}, "choose from auto"),
         ({"node_features": 0}, "node_features is 0"),
-        ({"memory_budget": "1GiB"}, "in bytes"),
+        ({"memory_budget": 0.5}, "in bytes"),
+        ({"memory_budget": "lots"}, "not a size"),
         ({"memory_budget": 100}, "too small"),
         ({"backend": "cuda"}, "inputs are on cpu"),
     ],
@@ -153,13 +170,12 @@ def test_bad_settings(settings, message):
 
 
 def test_a_gpu_without_the_extension_is_told_once(monkeypatch, recwarn):
-    from abg_fast.edges import backends
-    from abg_fast.edges.backends import extension, gpu
-
-    monkeypatch.setattr(extension, "problem", lambda index: "it was not built")
-    gpu._problem.cache_clear()
-    chosen = [backends.choose_backend("auto", torch.device("cuda", 0), torch.bfloat16) for _ in range(2)]
-    gpu._problem.cache_clear()
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    monkeypatch.setattr(catalogue.CudaBackend, "fault", lambda self, device: "it was not built")
+    choice._choose.cache_clear()
+    types = torch.bfloat16, torch.float32
+    chosen = [choice.choose_backend("auto", torch.device("cuda", 0), operand) for operand in types]
+    choice._choose.cache_clear()
     assert chosen == ["torch", "torch"]
     assert sum("it was not built" in str(warning.message) for warning in recwarn) == 1
 

@@ -11,8 +11,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from abg_fast import EdgeNetwork, InputError
 from abg_fast.edges import schedule
-from abg_fast.edges.backends.torch_ops import TorchOps
-from abg_fast.edges.budget import Shape, make_plan, padded_shape, row_scratch
+from abg_fast.edges.backends.catalogue import backend_named
+from abg_fast.edges.backends.operands import Shape
+from abg_fast.edges.backends.pytorch import TorchBackend
+from abg_fast.edges.budget import make_plan, row_scratch
 
 sizes = st.integers(1, 12)
 
@@ -32,7 +34,7 @@ sizes = st.integers(1, 12)
 def test_any_shape_budget_and_mode(n, m, d, width, rows, dropout, batch, flip, normalize):
     torch.manual_seed(n + m)
     n, m = (m, n) if flip else (n, m)
-    budget = int(rows * row_scratch(Shape(n, m, d, 2 * width, width), torch.float64, "torch"))
+    budget = int(rows * row_scratch(Shape(n, m, d, 2 * width, width), torch.float64, backend_named("torch")))
     edge = sharpened(EdgeNetwork(d, width, dropout, normalize, memory_budget=budget)).double()
     edge.norm1.train(batch[0]), edge.norm2.train(batch[1])
     reference, data = (
@@ -45,7 +47,7 @@ def test_any_shape_budget_and_mode(n, m, d, width, rows, dropout, batch, flip, n
 
 @given(
     shape=st.builds(Shape, *[st.integers(1, 20_000)] * 2, *[st.integers(1, 4096)] * 3),
-    backend=st.sampled_from(["torch", "cuda", "cuda-portable"]),
+    backend=st.sampled_from(["torch", "cuda-hopper", "cuda-portable"]).map(backend_named),
     budget=st.integers(10, 37).flatmap(lambda bits: st.integers(1 << bits, 2 << bits)),
 )
 def test_a_plan_stays_within_its_budget(shape, backend, budget):
@@ -55,11 +57,13 @@ def test_a_plan_stays_within_its_budget(shape, backend, budget):
             make_plan(shape, torch.bfloat16, backend, "cuda", budget, True)
         return
     plan = make_plan(shape, torch.bfloat16, backend, "cuda", budget, True)
-    *_, h1, h2 = padded_shape(shape, backend)
-    kept = 2 * shape.targets * (plan.z1 * h1 + plan.z2 * h2 + plan.grad * (h2 if backend == "cuda" else h1))
-    if backend == "cuda" and plan.grad == shape.sources:
+    *_, h1, h2 = backend.padded(shape)
+    hopper = backend.name == "cuda-hopper"
+    kept = 2 * shape.targets * (plan.z1 * h1 + plan.z2 * h2 + plan.grad * (h2 if hopper else h1))
+    if hopper and plan.grad == shape.sources:
         scratch = 2 * shape.targets * (h1 + shape.features // 16)  # dZ1, and the partial sums of ds
-    assert plan.slab * scratch + kept <= plan.bytes <= budget
+    assert plan.piece * scratch + kept <= plan.bytes <= budget
+    assert plan.piece == plan.slab or (hopper and plan.grad == shape.sources and plan.slab <= 2 * plan.piece)
     assert shape.sources >= plan.z2 >= plan.z1 >= plan.grad
     assert all(rows == shape.sources or rows % plan.slab == 0 for rows in (plan.z1, plan.z2, plan.grad))
 
@@ -74,7 +78,7 @@ def test_unwanted_gradients_are_skipped(only, monkeypatch):
     named = {"source": source, **dict(edge.requires_grad_(False).named_parameters())}
     for operation, needed_by in (("input_grad", "source"), ("weight_grad", "linear1.weight")):
         if needed_by not in only:
-            monkeypatch.delattr(TorchOps, operation)
+            monkeypatch.delattr(TorchBackend, operation)
     wanted = [named[name].requires_grad_() for name in only]
     assert_exact(
         list(torch.autograd.grad(edge(source, target), wanted, cotangent)), [want[name] for name in only]

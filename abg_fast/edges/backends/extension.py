@@ -1,67 +1,55 @@
-"""The one door to `abg_fast._C`, which takes addresses: tensors are checked and unwrapped here."""
+"""The one door to the compiled modules, which take addresses: tensors are checked and unwrapped here."""
 
 import importlib
-import importlib.util
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-INTERFACE_VERSION = 2
-TYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
-_REINSTALL = (
-    "install the CUDA toolkit (12 or later), "
-    "then run  pip install --force-reinstall --no-deps .  in the checkout"
-)
+INTERFACE_VERSION = 3  # as in csrc/fields.h
+_TYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
 
 
-@cache
-def library() -> Any:
-    return importlib.import_module("abg_fast._C")
+class Extension:
+    def __init__(self, module: str, title: str, tool: str) -> None:
+        self.module, self.title, self.tool = module, title, tool
+        self._library: Any = None
+
+    def library(self) -> Any:
+        if self._library is None:
+            self._library = importlib.import_module(self.module)
+        return self._library
+
+    def problem(self) -> str:
+        """Why it cannot be used on any device, or ""."""
+        rebuild = "run  pip install --force-reinstall --no-deps .  in the checkout"
+        try:
+            version = self.library().INTERFACE_VERSION
+        except ModuleNotFoundError:
+            return f"the {self.title} extension was not built; install {self.tool}, then {rebuild}"
+        except ImportError as error:
+            return f"the {self.title} extension does not load ({error}); {rebuild}"
+        if version != INTERFACE_VERSION:
+            return f"the {self.title} extension is from another version; {rebuild}"
+        return ""
+
+    def call(self, name: str, on: Tensor, /, **fields: Any) -> None:
+        """Run kernel `name` in the type of `on`. Tensors become addresses, and None null."""
+        device = on.device
+        for field, value in fields.items():
+            if isinstance(value, Tensor):
+                if value.device != device or not value.is_contiguous():
+                    raise RuntimeError(f"{name} needs {field} contiguous and on {device}")
+                fields[field] = value.data_ptr()
+            elif value is None:
+                fields[field] = 0
+        getattr(self.library(), name)(type=_TYPES[on.dtype], **fields)
 
 
-def build_problem() -> str:
-    """Why the extension cannot be used on any GPU, or ""."""
-    try:
-        version = library().INTERFACE_VERSION
-    except ModuleNotFoundError:
-        return f"the CUDA extension was not built, as nvcc was not found; {_REINSTALL}"
-    except ImportError as error:
-        return f"the CUDA extension does not load ({error}); {_REINSTALL}"
-    return "" if version == INTERFACE_VERSION else f"the CUDA extension is from another version; {_REINSTALL}"
+CUDA = Extension("abg_fast._C", "CUDA", "the CUDA toolkit (12 or later)")
+CPU = Extension("abg_fast._cpu", "CPU", "a C++ compiler (GCC or Clang)")
+build_problem = CUDA.problem
 
 
 def problem(index: int) -> str:
-    """Why the kernels cannot run on GPU `index`, or ""."""
-    if torch.version.hip or torch.cuda.get_device_capability(index) < (8, 0):
-        return f"the kernels need NVIDIA's sm_80 or later, and this is {torch.cuda.get_device_name(index)}"
-    if importlib.util.find_spec("triton") is None:
-        return "Triton is not installed"
-    if found := build_problem():
-        return found
-    try:
-        with torch.cuda.device(index):
-            library().check_device(index)
-    except RuntimeError as error:
-        return (
-            f"the extension cannot use this GPU ({error}); rebuild it with a toolkit no newer than the driver"
-        )
-    return ""
-
-
-def place_of(x: Tensor) -> tuple[int, int]:
-    return x.device.index, torch.cuda.current_stream(x.device).cuda_stream
-
-
-def call(name: str, on: Tensor, *arguments: Any) -> None:
-    """Launch `name` on the device and current stream of `on`. Tensors become addresses, None null."""
-
-    def unwrap(value: Any) -> Any:
-        if isinstance(value, Tensor):
-            if value.device != on.device or not value.is_contiguous():
-                raise RuntimeError(f"{name} needs contiguous tensors on {on.device}")
-            return value.data_ptr()
-        return tuple(map(unwrap, value)) if isinstance(value, tuple) else 0 if value is None else value
-
-    getattr(library(), name)(place_of(on), *unwrap(arguments))
+    return CUDA.problem()

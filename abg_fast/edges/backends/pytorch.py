@@ -4,29 +4,27 @@ P is the slab's pairs, its source rows times all M target rows. `affine` is (2, 
 scale and a shift. Slabs have the operands' type; sums and `affine` are float32 or wider.
 """
 
-from typing import NamedTuple
+from functools import cache
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from abg_fast.edges.backends.operands import SLOPE, Hidden, HiddenSums, Shape, Weight
 from abg_fast.precision import HALF_TYPES, sum_type
+from abg_fast.sizes import round_up
 
-SLOPE = 0.01
-
-
-class Hidden(NamedTuple):
-    """The second layer of one slab: Z2 = leaky_relu(affine(z1)) weightᵀ."""
-
-    z1: Tensor  # (P, H1)
-    affine: Tensor
-    weight: Tensor  # (H2, H1)
+_CPU_SLAB = 2048  # pairs at least: wide products need that many to reach their rate
+_CPU_SCRATCH = 32 << 20  # narrow layers take more, up to this; what is alive at once then stays in cache
+_GPU_SLAB = 96 * 1024  # pairs: fills the chip with under 256 MiB of scratch at the paper's widths
 
 
-class HiddenSums(NamedTuple):
-    carried: Tensor  # as from `carry`
-    sums: Tensor  # (2, H1): Σv and Σv·z1
-    dw2: Tensor | None  # (H2, H1), if asked for
+@cache
+def _keep_heap() -> None:
+    """Once a block of up to 32 MiB has been freed, glibc keeps twice that much between calls (see
+    mallopt). Otherwise a narrow layer spends a third of each step faulting its slabs back in."""
+    np.empty(31 << 20, np.uint8)
 
 
 def _suits_onednn(x: Tensor) -> bool:
@@ -35,10 +33,24 @@ def _suits_onednn(x: Tensor) -> bool:
     return x.is_cpu and x.dtype == torch.float32 and onednn.is_available() and bool(onednn.enabled)
 
 
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def _sums_halves_in_float32(x: Tensor) -> bool:
+    """Whether torch.mm takes an `out_dtype` for these operands."""
+    if not x.is_cuda or x.dtype not in HALF_TYPES or torch.version.hip:
+        return False
+    if x.dtype == torch.float16:
+        return not torch.backends.cuda.matmul.allow_fp16_accumulation
+    return torch.cuda.get_device_capability(x.device) >= (8, 0)
+
+
+def _by_columns(weight: Tensor) -> Tensor:
+    """oneDNN gains a tenth from contiguous columns."""
+    return weight.T.contiguous().T
+
+
+def _linear(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
     if _suits_onednn(x):
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-    return F.linear(x, weight, bias)
+        return torch.ops.mkldnn._linear_pointwise(x, weight.laid_out(_by_columns), bias, "none", [], "")
+    return F.linear(x, weight.values, bias)
 
 
 def _wide(x: Tensor) -> Tensor:
@@ -76,9 +88,9 @@ def _through_score(grad: Tensor, z2: Tensor, affine: Tensor) -> Tensor:
     return _through_leaky_relu(grad[:, None], y, y)
 
 
-def _back_through(dz: Tensor, weight: Tensor, y: Tensor) -> Tensor:
+def _back_through(dz: Tensor, weight: Weight, y: Tensor) -> Tensor:
     """(dz weight) · leaky_relu'(y)."""
-    grad = _linear(dz, weight.T)
+    grad = _linear(dz, weight.transposed)
     return _through_leaky_relu(grad, y, grad)
 
 
@@ -92,22 +104,95 @@ def _store(z: Tensor, out: Tensor, measure: bool) -> Tensor | None:
     return _column_sums(wide := _wide(z), wide) if measure else None
 
 
-class TorchOps:
-    def arranged(self, weight: Tensor) -> Tensor:
-        """`weight` laid out for the forward products. oneDNN gains a tenth from contiguous columns."""
-        return weight.T.contiguous().T if _suits_onednn(weight) else weight
+class TorchBackend:
+    """A backend says where it runs and how it spends memory, and carries out the slab operations."""
+
+    name = "torch"
+    slabbed = True
+    """Whether it runs the slab schedule, and not a formula that autograd differentiates."""
+    compiled = False
+    """Whether it has kernels of its own."""
+    fuses_normalization = False
+    """Whether its passes over the N x M matrix beat PyTorch's softmax at every size."""
+    feature_multiple, channel_multiple = 8, 16
+    """On a CPU, channels that end inside a cache line make threads fight over their column sums, which
+    then take ten times as long."""
+
+    # Where it runs.
+
+    def mismatch(self, device: torch.device, operand: torch.dtype) -> str:
+        """Why it is not made for this device or type, or ""."""
+        return ""
+
+    def fault(self, device: torch.device) -> str:
+        """Why it cannot run on a device that it is made for, or ""."""
+        return ""
+
+    def problem(self, device: torch.device, operand: torch.dtype) -> str:
+        """Why it cannot run, or ""."""
+        return self.mismatch(device, operand) or self.fault(device)
+
+    def preferred(self, operand: torch.dtype) -> bool:
+        """Whether to take it, where it can run, before the next backend in line."""
+        return True
+
+    # How it spends memory. Shapes are padded here.
+
+    def padded(self, shape: Shape) -> Shape:
+        return Shape(
+            shape.sources,
+            shape.targets,
+            round_up(shape.features, self.feature_multiple),
+            round_up(shape.channels1, self.channel_multiple),
+            round_up(shape.channels2, self.channel_multiple),
+        )
+
+    def pair_scratch(self, shape: Shape, operand: torch.dtype) -> int:
+        """Bytes of temporaries that one pair needs at the worst point of the backward pass."""
+        return sum_type(operand).itemsize * (5 * shape.channels1 + 4 * shape.channels2 + 3 * shape.features)
+
+    def slab_pairs(self, pair_scratch: int, device_type: str) -> int:
+        """The size of slab at which it is fastest."""
+        return max(_CPU_SLAB, _CPU_SCRATCH // pair_scratch) if device_type == "cpu" else _GPU_SLAB
+
+    def carried_channels(self, shape: Shape) -> int:
+        """The width of what `carry` returns."""
+        return shape.channels1
+
+    def slabs_when_kept(self, shape: Shape, operand: torch.dtype, spare: int) -> tuple[int, int, int] | None:
+        """The most source rows in a slab and in a piece of the last pass, and the scratch that a row of a
+        piece needs, if that differs once nothing is recomputed and `spare` bytes are left."""
+        return None
+
+    def empty_slab(self, like: Tensor, pairs: int, channels: int) -> Tensor:
+        _keep_heap()
+        return like.new_empty(pairs, channels)
+
+    # The forward pass.
+
+    def linear(self, x: Tensor, weight: Weight) -> Tensor:
+        """x weightᵀ."""
+        return _linear(x, weight)
+
+    def hidden_affine(self, affine: Tensor, operand: torch.dtype) -> Tensor:
+        """`affine` as `hidden` takes it: in the operands' type."""
+        if operand == torch.float16:
+            # A constant channel can have any scale, since its z is zero; infinity would make that NaN.
+            largest = torch.finfo(operand).max
+            affine = affine.clamp(-largest, largest)
+        return affine.to(operand)
 
     def project(
-        self, source: Tensor, target: Tensor, weight: Tensor, centre: Tensor, out: Tensor, measure: bool
+        self, source: Tensor, target: Tensor, weight: Weight, centre: Tensor, out: Tensor, measure: bool
     ) -> Tensor | None:
         """out = |s - t| weightᵀ - centre. With `measure`, return Σout and Σout², (2, H)."""
         return _store(_linear(_gaps(source, target).abs_(), weight, -centre), out, measure)
 
     def hidden(
-        self, z1: Tensor, affine: Tensor, weight: Tensor, centre: Tensor, out: Tensor, measure: bool
+        self, z1: Tensor, affine: Tensor, weight: Weight, centre: Tensor, out: Tensor, measure: bool
     ) -> Tensor | None:
-        """out = leaky_relu(affine(z1)) weightᵀ - centre, all in the operands' type."""
-        return _store(_linear(_active(z1, affine), weight, -centre), out, measure)
+        """out = leaky_relu(affine(z1)) weightᵀ - centre."""
+        return _store(_linear(_active(z1, affine).to(z1.dtype), weight, -centre), out, measure)
 
     def score(self, z2: Tensor, affine: Tensor, weight: Tensor, out: Tensor) -> None:
         """out (P) = leaky_relu(affine(z2)) weight."""
@@ -117,16 +202,18 @@ class TorchOps:
         self,
         z1: Tensor,
         affine: Tensor,
-        weight: Tensor,
+        weight: Weight,
         centre: Tensor,
         score_affine: Tensor,
         score_weight: Tensor,
         out: Tensor,
     ) -> None:
         """`hidden` and then `score`."""
-        z2 = z1.new_empty(len(z1), len(weight))
+        z2 = z1.new_empty(len(z1), len(centre))
         self.hidden(z1, affine, weight, centre, z2, False)
         self.score(z2, score_affine, score_weight, out)
+
+    # The backward pass.
 
     def score_sums(self, grad: Tensor, z2: Tensor, affine: Tensor) -> Tensor:
         """Σu and Σu·z2, (2, H), where u = grad (P) · leaky_relu'(affine(z2))."""
@@ -155,7 +242,7 @@ class TorchOps:
 
     def outer_sum(self, a: Tensor, b: Tensor) -> Tensor:
         """aᵀ b, in float32 or wider."""
-        if a.is_cuda and a.dtype in HALF_TYPES:
+        if _sums_halves_in_float32(a):
             return torch.mm(a.T, b, out_dtype=torch.float32)
         a, b = _wide(a), _wide(b)
         if not _suits_onednn(a):
@@ -165,18 +252,21 @@ class TorchOps:
         images = (x.view(1, 1, *x.shape).permute(0, 3, 1, 2) for x in (a, b))
         weight = a.new_empty(a.shape[1], 1, 1, b.shape[1]).permute(0, 3, 1, 2)
         plain = ([1, 1], [0, 0], [1, 1], False, [0, 0], 1)  # stride, padding, dilation, ..., groups
-        return torch.ops.aten.convolution_backward(*images, weight, None, *plain, [False, True, False])[
-            1
-        ].flatten(1)
+        _, grad, _ = torch.ops.aten.convolution_backward(*images, weight, None, *plain, [False, True, False])
+        return grad.flatten(1)
 
     def weight_grad(self, dz: Tensor, source: Tensor, target: Tensor) -> Tensor:
         """dzᵀ |s - t|, (H, D)."""
         return self.outer_sum(dz, _gaps(source, target).abs_())
 
-    def input_grad(self, dz: Tensor, weight: Tensor, source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        """Σ_j c and -Σ_i c, where c = sign(s - t) · (dz weight). The inputs come unrounded."""
-        c = _gaps(source, target).sign_().mul_(_linear(dz, weight.T)).view(len(source), *target.shape)
-        return c.sum(1), c.sum(0).neg_()
+    def input_grad(self, dz: Tensor, weight: Weight, source: Tensor, target: Tensor, ds: Tensor) -> Tensor:
+        """ds = Σ_j c, and return dt = -Σ_i c, where c = sign(s - t) · (dz weight). s and t come unrounded."""
+        c = _gaps(source, target).sign_().mul_(_linear(dz, weight.transposed))
+        c = c.view(len(source), *target.shape)
+        torch.sum(c, 1, out=ds)
+        return c.sum(0).neg_()
+
+    # The double normalisation, forward and backward.
 
     def column_normalizers(self, logits: Tensor) -> Tensor:
         """logsumexp_i a, where a = logsigmoid(logits)."""
@@ -204,3 +294,10 @@ class TorchOps:
         """(E·(grad - p) - exp(a - columns)·q) · sigmoid(-logits)."""
         through_columns = F.logsigmoid(logits).sub_(columns).exp_().mul_(q)
         return (grad - p[:, None]).mul_(edges).sub_(through_columns).mul_(logits.neg().sigmoid_())
+
+
+class ReferenceBackend(TorchBackend):
+    """Stands for `edges/reference.py`."""
+
+    name = "reference"
+    slabbed = False

@@ -1,0 +1,50 @@
+"""What the slab operations take and give."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from torch import Tensor
+
+SLOPE = 0.01  # of every LeakyReLU
+
+
+class Shape(NamedTuple):
+    sources: int
+    targets: int
+    features: int
+    channels1: int
+    channels2: int
+
+
+class Weight:
+    """A matrix (out, in), and the layouts that products have asked for, so that each is made once a call."""
+
+    def __init__(self, values: Tensor) -> None:
+        self.values = values
+        self._layouts: dict[Callable[[Tensor], Tensor], Tensor] = {}
+        self._transposed: Weight | None = None
+
+    def laid_out(self, arrange: Callable[[Tensor], Tensor]) -> Tensor:
+        if arrange not in self._layouts:
+            self._layouts[arrange] = arrange(self.values)
+        return self._layouts[arrange]
+
+    @property
+    def transposed(self) -> "Weight":
+        if self._transposed is None:
+            self._transposed = Weight(self.values.T)
+        return self._transposed
+
+
+class Hidden(NamedTuple):
+    """The second layer of one slab: Z2 = leaky_relu(affine(z1)) weightᵀ."""
+
+    z1: Tensor  # (P, H1)
+    affine: Tensor
+    weight: Weight  # (H2, H1)
+
+
+class HiddenSums(NamedTuple):
+    carried: Tensor  # as from `carry`
+    sums: Tensor  # (2, H1): Σv and Σv·z1
+    dw2: Tensor | None  # (H2, H1), if asked for

@@ -1,0 +1,61 @@
+"""What the edge operation takes, and the channels that dropout leaves of it."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from abg_fast.edges.backends.operands import Shape
+from abg_fast.padding import restore
+
+
+class Inputs(NamedTuple):
+    """What is differentiated. Weights come whole, in the shapes of 1x1 convolutions."""
+
+    source: Tensor  # (N, D)
+    target: Tensor  # (M, D)
+    w1: Tensor  # (H1, D, 1, 1)
+    gamma1: Tensor
+    beta1: Tensor
+    w2: Tensor  # (H2, H1, 1, 1)
+    gamma2: Tensor
+    beta2: Tensor
+    w: Tensor  # (1, H2, 1, 1)
+    bias: Tensor  # (1)
+
+
+class State(NamedTuple):
+    """What is not: the channels that dropout keeps (None for all), and the running statistics (None
+    where the batch's are used)."""
+
+    kept1: Tensor | None
+    mean1: Tensor | None
+    var1: Tensor | None
+    kept2: Tensor | None
+    mean2: Tensor | None
+    var2: Tensor | None
+
+
+def shape_of(x: Inputs, state: State) -> Shape:
+    """Counting only the channels that are kept."""
+    channels1 = (x.gamma1 if state.kept1 is None else state.kept1).shape[0]
+    channels2 = (x.gamma2 if state.kept2 is None else state.kept2).shape[0]
+    return Shape(x.source.shape[0], x.target.shape[0], x.source.shape[1], channels1, channels2)
+
+
+def take(x: Tensor, dim: int, kept: Tensor | None) -> Tensor:
+    return x if kept is None else x.index_select(dim, kept)
+
+
+def take_both(x: Tensor, rows: Tensor | None, columns: Tensor | None) -> Tensor:
+    return take(take(x, 0, rows), 1, columns)
+
+
+def put_back(x: Tensor, dim: int, kept: Tensor | None, size: int) -> Tensor:
+    """The reverse of `take`, with zeros for what was dropped. Padding at the end of `dim` is ignored."""
+    if kept is None:
+        return x.narrow(dim, 0, size)
+    return restore(x.narrow(dim, 0, len(kept)), dim, kept, size)
+
+
+def put_back_both(x: Tensor, rows: Tensor | None, columns: Tensor | None, shape: tuple[int, int]) -> Tensor:
+    return put_back(put_back(x, 1, columns, shape[1]), 0, rows, shape[0])

@@ -1,0 +1,34 @@
+// What both extensions share: Python calls a kernel with keywords, and gives arrays by address. So neither
+// links libtorch, and one build serves every version of PyTorch.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <cstdint>
+
+namespace abg {
+
+// Raise it with every change to a kernel's fields, and abg_fast/edges/backends/extension.py with it.
+constexpr int kInterfaceVersion = 3;
+
+// One keyword's value, as whatever it is assigned to: a number, an enumeration or a pointer.
+struct Field {
+  int64_t value;
+  template <class T>
+  operator T() const {
+    return (T)value;
+  }
+};
+
+// A missing keyword raises KeyError.
+struct Fields {
+  const pybind11::kwargs& given;
+  Field operator[](const char* name) const { return {given[name].cast<int64_t>()}; }
+};
+
+template <class Kernel>
+void define(pybind11::module_& module, const char* name, Kernel kernel) {
+  module.def(name, [kernel](const pybind11::kwargs& given) { kernel(Fields{given}); });
+}
+
+}  // namespace abg
