@@ -20,16 +20,8 @@ void define_launcher(pybind11::module_& module, const char* name, Launcher launc
   });
 }
 
-NormArgs norm_args(Fields f) {
-  return {f["type"], f["per_pair"], f["grad"], f["z"], f["affine"], f["pairs"], f["channels"]};
-}
-
 HiddenArgs hidden_args(Fields f) {
   return {f["type"], f["dz2"], f["z1"], f["affine"], f["pairs"], f["channels1"], f["channels2"]};
-}
-
-PairArgs pair_args(Fields f) {
-  return {f["type"], f["source"], f["target"], f["sources"], f["targets"], f["features"]};
 }
 
 InputGrads input_grads(Fields f) { return {f["ds"], f["dt"], f["splits"]}; }

@@ -4,7 +4,7 @@
 
 #include <pybind11/pybind11.h>
 
-#include <cstdint>
+#include "args.h"
 
 namespace abg {
 
@@ -25,6 +25,14 @@ struct Fields {
   const pybind11::kwargs& given;
   Field operator[](const char* name) const { return {given[name].cast<int64_t>()}; }
 };
+
+inline NormArgs norm_args(Fields f) {
+  return {f["type"], f["per_pair"], f["grad"], f["z"], f["affine"], f["pairs"], f["channels"]};
+}
+
+inline PairArgs pair_args(Fields f) {
+  return {f["type"], f["source"], f["target"], f["sources"], f["targets"], f["features"]};
+}
 
 template <class Kernel>
 void define(pybind11::module_& module, const char* name, Kernel kernel) {

@@ -6,11 +6,9 @@
 
 #include <cuda_runtime.h>
 
-#include <cstdint>
+#include "args.h"
 
 namespace abg {
-
-enum class Type { kFloat32, kFloat16, kBFloat16 };
 
 constexpr int kSumRows = 256;      // rows behind one partial sum of norm_sums and column_sums
 constexpr int kTargetTile = 64;    // target rows behind one partial sum of ds
@@ -19,16 +17,7 @@ constexpr int kWeightTile = 256;   // features a block owns in dW
 constexpr int kChannelTile = 128;  // channels a block owns in dW and in hidden_sums
 constexpr int kHiddenTile = 256;   // channels a block owns in hidden_grad
 
-// The backward pass of BatchNorm and LeakyReLU, where u = grad * leaky_relu'(z * scale + shift).
-struct NormArgs {
-  Type type;
-  bool per_pair;  // grad is float [pairs] instead of T [pairs, channels]
-  const void* grad;
-  const void* z;        // T [pairs, channels]
-  const float* affine;  // [2, channels]: scale, shift
-  int64_t pairs;
-  int channels;
-};
+// The backward pass of BatchNorm and LeakyReLU.
 // sums: [ceil(pairs / kSumRows), 2, channels] of u and u z. active: T [pairs, channels] or null.
 cudaError_t norm_sums(NormArgs args, float* sums, void* active, cudaStream_t stream);
 // out = terms[0] u + terms[1] z + terms[2]. It may be grad itself.
@@ -49,13 +38,6 @@ cudaError_t hopper_hidden_sums(HiddenArgs args, float* sums, int splits, cudaStr
 cudaError_t hopper_hidden_grad(HiddenArgs args, const void* weight, const float* terms, void* out, int splits,
                                cudaStream_t stream);
 
-// Every source row against every target row.
-struct PairArgs {
-  Type type;
-  const void* source;  // [sources, features]
-  const void* target;  // [targets, features]
-  int sources, targets, features;
-};
 // Partial sums of c = sign(s - t) dX, over j and negated over i. Source and target are float here:
 // rounding them first would turn near ties into zeros.
 struct InputGrads {

@@ -2,18 +2,23 @@
 
 from typing import Literal
 
+from abg_fast.edges.backends.cpu import CpuBackend, FusedCpuBackend
 from abg_fast.edges.backends.cuda import CudaBackend, HopperBackend
 from abg_fast.edges.backends.pytorch import ReferenceBackend, TorchBackend
 from abg_fast.errors import InputError
 
-Backend = Literal["auto", "cuda", "cuda-hopper", "cuda-portable", "torch", "reference"]
+Backend = Literal[
+    "auto", "cuda", "cuda-hopper", "cuda-portable", "cpu", "cpu-fused", "cpu-portable", "torch", "reference"
+]
 
-BACKENDS = {kind.name: kind() for kind in (HopperBackend, CudaBackend, TorchBackend, ReferenceBackend)}
+_KINDS = HopperBackend, CudaBackend, FusedCpuBackend, CpuBackend, TorchBackend, ReferenceBackend
+BACKENDS = {kind.name: kind() for kind in _KINDS}
 
 # Names that stand for the first of several backends that suits.
 FAMILIES = {
-    "auto": ("cuda-hopper", "cuda-portable", "torch"),
+    "auto": ("cuda-hopper", "cuda-portable", "cpu-fused", "cpu-portable", "torch"),
     "cuda": ("cuda-hopper", "cuda-portable"),
+    "cpu": ("cpu-fused", "cpu-portable"),
 }
 
 

@@ -1,6 +1,7 @@
 """The backward pass as plain kernels on either side of a library's products, for GPUs and CPUs alike.
 
-Each slab operation is documented at its twin in `TorchBackend`, and each kernel in csrc/launches.h.
+Each slab operation is documented at its twin in `TorchBackend`, and each kernel in csrc/launches.h
+and csrc/cpu/kernels.h.
 """
 
 from abc import ABC, abstractmethod
@@ -13,10 +14,10 @@ from abg_fast.edges.backends.operands import Hidden, HiddenSums, Shape, Weight
 from abg_fast.edges.backends.pytorch import TorchBackend
 
 
-def norm_fields(grad: Tensor, z: Tensor, affine: Tensor) -> dict[str, Any]:
+def norm_fields(grad: Tensor | None, z: Tensor, affine: Tensor) -> dict[str, Any]:
     pairs, channels = z.shape
     return {
-        "per_pair": grad.ndim == 1,
+        "per_pair": grad is not None and grad.ndim == 1,
         "grad": grad,
         "z": z,
         "affine": affine,

@@ -170,9 +170,9 @@ class TorchBackend:
 
     # The forward pass.
 
-    def linear(self, x: Tensor, weight: Weight) -> Tensor:
-        """x weightᵀ."""
-        return _linear(x, weight)
+    def linear(self, x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
+        """x weightᵀ + bias."""
+        return _linear(x, weight, bias)
 
     def hidden_affine(self, affine: Tensor, operand: torch.dtype) -> Tensor:
         """`affine` as `hidden` takes it: in the operands' type."""

@@ -1,0 +1,160 @@
+"""The slab operations on a CPU, by the kernels of csrc/cpu.
+
+Each is documented at its twin in `TorchBackend`.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from abg_fast.edges.backends import processor
+from abg_fast.edges.backends.extension import CPU
+from abg_fast.edges.backends.operands import Hidden, HiddenSums, Shape, Weight
+from abg_fast.edges.backends.portable import PortableBackend, norm_fields, pair_fields
+from abg_fast.edges.backends.processor import run
+
+_FUSED_SLAB = 8192  # pairs at least, which repays adding up the weights' gradients
+_FUSED_SCRATCH = 16 << 20  # narrow layers take more pairs, up to this
+
+
+def _floats(like: Tensor, *shape: int) -> Tensor:
+    return like.new_empty(shape, dtype=torch.float32)
+
+
+def _moments(out: Tensor, measure: bool) -> Tensor | None:
+    return _floats(out, 2, out.shape[1]) if measure else None
+
+
+class CpuBackend(PortableBackend):
+    """Single sweeps around the matrix library's products."""
+
+    name = "cpu-portable"
+    feature_multiple = channel_multiple = 16
+
+    def mismatch(self, device: torch.device, operand: torch.dtype) -> str:
+        if device.type != "cpu":
+            return f"the inputs are on {device}"
+        return "" if operand in (torch.float32, torch.bfloat16) else f"the CPU kernels have no {operand}"
+
+    def fault(self, device: torch.device) -> str:
+        return processor.problem()
+
+    def empty_slab(self, like: Tensor, pairs: int, channels: int) -> Tensor:
+        slab = super().empty_slab(like, pairs, channels)
+        CPU.library().prefer_huge_pages(slab.data_ptr(), slab.nbytes)
+        return slab
+
+    def launch(self, name: str, on: Tensor, **fields: Any) -> None:
+        run(name, on, **fields)
+
+    def hidden_affine(self, affine: Tensor, operand: torch.dtype) -> Tensor:
+        return affine
+
+    def project(
+        self, source: Tensor, target: Tensor, weight: Weight, centre: Tensor, out: Tensor, measure: bool
+    ) -> Tensor | None:
+        return self._keep(self.linear(self.gaps(source, target), weight, -centre), out, measure)
+
+    def hidden(
+        self, z1: Tensor, affine: Tensor, weight: Weight, centre: Tensor, out: Tensor, measure: bool
+    ) -> Tensor | None:
+        active = torch.empty_like(z1)
+        run("activate", z1, **norm_fields(None, z1, affine), active=active)
+        return self._keep(self.linear(active, weight, -centre), out, measure)
+
+    def _keep(self, product: Tensor, out: Tensor, measure: bool) -> Tensor | None:
+        (pairs, columns), sums = out.shape, _moments(out, measure)
+        run("keep", out, product=product, pairs=pairs, columns=columns, centre=None, out=out, sums=sums)
+        return sums
+
+    def score(self, z2: Tensor, affine: Tensor, weight: Tensor, out: Tensor) -> None:
+        run("score", z2, **norm_fields(None, z2, affine), weight=weight, out=out)
+
+    def norm_sums(self, grad: Tensor, z: Tensor, affine: Tensor, active: Tensor | None = None) -> Tensor:
+        sums = _floats(z, 2, z.shape[1])
+        run("norm_sums", z, **norm_fields(grad, z, affine), sums=sums, active=active)
+        return sums
+
+    def reduce_by_sign(self, dx: Tensor, source: Tensor, target: Tensor, ds: Tensor) -> Tensor:
+        dt = torch.empty_like(target)
+        run("reduce_by_sign", dx, **pair_fields(source, target), dx=dx, ds=ds, dt=dt)
+        return dt
+
+    def outer_sum(self, a: Tensor, b: Tensor) -> Tensor:
+        if a.dtype == torch.bfloat16 and processor.has_bfloat16():
+            return (a.T @ b).float()  # rounded once a slab, as autograd's is once a call
+        return super().outer_sum(a, b)
+
+
+def _packed(weight: Tensor) -> Tensor:
+    columns, depth = weight.shape
+    size = 4 if weight.dtype == torch.float32 else CPU.library().packed_bytes(processor.set_index())
+    out, transposed = weight.new_empty(columns * depth * size, dtype=torch.uint8), not weight.is_contiguous()
+    stored = weight.T if transposed else weight
+    run("pack", stored, weight=stored, transposed=transposed, columns=columns, depth=depth, out=out)
+    return out
+
+
+def _weight_fields(weight: Weight) -> dict[str, Any]:
+    columns, depth = weight.values.shape
+    return {"weight": weight.laid_out(_packed), "columns": columns, "depth": depth}
+
+
+class FusedCpuBackend(CpuBackend):
+    """Products of our own: |s - t|, the activations and the gradient of |s - t| never leave the cache."""
+
+    name = "cpu-fused"
+
+    def preferred(self, operand: torch.dtype) -> bool:
+        """Matrix units, Intel's or on Arm, are reached only through the library."""
+        if operand == torch.bfloat16 and processor.has_matrix_unit():
+            return False
+        return processor.instruction_set().startswith("avx")
+
+    def pair_scratch(self, shape: Shape, operand: torch.dtype) -> int:
+        return operand.itemsize * (2 * shape.channels1 + 2 * shape.channels2)
+
+    def slab_pairs(self, pair_scratch: int, device_type: str) -> int:
+        return max(_FUSED_SLAB, _FUSED_SCRATCH // pair_scratch)
+
+    def linear(self, x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
+        pairs, centre = x.shape[0], None if bias is None else -bias
+        out = self.empty_slab(x, pairs, weight.values.shape[0])
+        run("linear", x, x=x, pairs=pairs, **_weight_fields(weight), centre=centre, out=out, sums=None)
+        return out
+
+    def project(
+        self, source: Tensor, target: Tensor, weight: Weight, centre: Tensor, out: Tensor, measure: bool
+    ) -> Tensor | None:
+        fields, sums = pair_fields(source, target) | _weight_fields(weight), _moments(out, measure)
+        run("project", out, **fields, centre=centre, out=out, sums=sums)
+        return sums
+
+    def hidden(
+        self, z1: Tensor, affine: Tensor, weight: Weight, centre: Tensor, out: Tensor, measure: bool
+    ) -> Tensor | None:
+        fields, sums = norm_fields(None, z1, affine) | _weight_fields(weight), _moments(out, measure)
+        run("hidden", out, **fields, centre=centre, out=out, sums=sums)
+        return sums
+
+    def hidden_sums(self, dz2: Tensor, layer: Hidden, weight_grad: bool) -> HiddenSums:
+        (pairs, h1), h2, fields = layer.z1.shape, dz2.shape[1], norm_fields(dz2, layer.z1, layer.affine)
+        carried, sums, dw2 = self.empty_slab(dz2, pairs, h1), _floats(dz2, 2, h1), None
+        run(
+            "carry_sums", dz2, **fields, **_weight_fields(layer.weight.transposed), sums=sums, carried=carried
+        )
+        if weight_grad:
+            dw2 = _floats(dz2, h2, h1)
+            run("hidden_weight_grad", dz2, **fields, rows=h2, dw=dw2)
+        return HiddenSums(carried, sums, dw2)
+
+    def weight_grad(self, dz: Tensor, source: Tensor, target: Tensor) -> Tensor:
+        dw = _floats(dz, dz.shape[1], source.shape[1])
+        run("weight_grad", dz, **pair_fields(source, target), dz=dz, rows=dz.shape[1], dw=dw)
+        return dw
+
+    def input_grad(self, dz: Tensor, weight: Weight, source: Tensor, target: Tensor, ds: Tensor) -> Tensor:
+        fields, dt = pair_fields(source, target) | _weight_fields(weight.transposed), torch.empty_like(target)
+        run("input_grad", dz, **fields, dz=dz, ds=ds, dt=dt)
+        return dt

@@ -1,0 +1,294 @@
+// The kernels of kernels.h: each joins a matrix (rows.h) to a pass (passes.h), through a product or not.
+// ABG_KERNELS names the instruction set that this copy is compiled for.
+#include "kernels.h"
+
+#include "parts.h"
+#include "passes.h"
+#include "products.h"
+
+namespace abg::cpu {
+namespace {
+
+template <class Kernel>
+void with_type(Type type, Kernel kernel) {
+  type == Type::kFloat32 ? kernel(float{}) : kernel(BFloat16{});
+}
+
+template <class T>
+Gaps<T> gaps_of(PairArgs args) {
+  return {static_cast<const T*>(args.source), static_cast<const T*>(args.target), args.targets,
+          args.features};
+}
+
+template <class T>
+Activations<T> activations_of(NormArgs args) {
+  return {{args.z, args.channels}, args.affine};
+}
+
+int64_t pairs_of(PairArgs args) { return int64_t(args.sources) * args.targets; }
+
+// The two ways in which rows reach a pass: as they are, or multiplied by a weight.
+struct Directly {
+  int columns;
+  int64_t work() const { return columns * kSweepWork; }
+  int64_t scratch() const { return 0; }
+  template <class Rows, class Pass>
+  void operator()(Rows rows, Span span, uint32_t*, Pass pass) const {
+    sweep(rows, columns, span.first, span.last, pass);
+  }
+};
+
+template <class T>
+struct Times {
+  Packed weight;
+  int64_t work() const { return int64_t(weight.columns) * weight.depth; }
+  int64_t scratch() const { return multiply_scratch<T>(weight.depth); }
+  template <class Rows, class Pass>
+  void operator()(Rows rows, Span span, uint32_t* scratch, Pass pass) const {
+    multiply<T>(rows, weight, span.first, span.last, scratch, pass);
+  }
+};
+
+// Divides the pairs among threads. make_pass takes a thread's part of `sums`, which are [2, columns] or null.
+template <class Rows, class Way, class MakePass>
+void over_pairs(int threads, int64_t pairs, Rows rows, Way way, int columns, float* sums,
+                MakePass make_pass) {
+  const int parts = parts_for(threads, pairs * way.work(), ceil_div(pairs, kTileRows));
+  const PerPart<uint32_t> scratch(parts, way.scratch());
+  const Sums partial(parts, 2 * columns, sums);
+  each_part(parts, [&](int part) {
+    way(rows, share(pairs, part, parts, kTileRows), scratch[part], make_pass(partial.from_zero(part)));
+  });
+  partial.add_up();
+}
+
+template <class T, class Rows, class Way>
+void fill(int threads, int64_t pairs, Rows rows, Way way, int columns, Slab slab) {
+  over_pairs(threads, pairs, rows, way, columns, slab.sums, [&](float* sums) {
+    return Keep<T>{static_cast<const T*>(slab.centre), static_cast<T*>(slab.out), sums, columns};
+  });
+}
+
+template <class T, Also kAlso, class Rows, class Way>
+void sum_through_norm(int threads, NormArgs args, Rows rows, Way way, float* sums, void* out) {
+  over_pairs(threads, args.pairs, rows, way, args.channels, sums, [&](float* own) {
+    return NormSums<T, kAlso>{static_cast<const T*>(args.z), args.affine, static_cast<T*>(out), own,
+                              args.channels};
+  });
+}
+
+// Divides the longer side among threads, so that only the shorter side's gradient has partial sums.
+template <class T, class Way>
+void sum_by_sign(int threads, PairArgs args, Stored<T> rows, Way way, SideGrads out) {
+  const int64_t n = args.sources, m = args.targets, d = args.features;
+  const bool by_targets = m >= n;
+  const int parts = parts_for(threads, n * m * way.work(), most(n, m));
+  const PerPart<uint32_t> scratch(parts, way.scratch());
+  const Sums shorter(parts, least(n, m) * d, by_targets ? out.ds : out.dt);
+  each_part(parts, [&](int part) {
+    const Span own = share(most(n, m), part, parts);
+    const Span i = by_targets ? Span{0, n} : own, j = by_targets ? own : Span{0, m};
+    float* longer = zeroed((by_targets ? out.dt : out.ds) + own.first * d, (own.last - own.first) * d);
+    float* partial = shorter.from_zero(part);
+    const int width = j.last - j.first;
+    const BySign pass{static_cast<const float*>(args.source) + i.first * d,
+                      static_cast<const float*>(args.target) + j.first * d,
+                      by_targets ? partial : longer,
+                      by_targets ? longer : partial,
+                      width,
+                      d};
+    const Window<T> window{rows.from(i.first * m + j.first), width, args.targets};
+    way(window, Span{0, (i.last - i.first) * width}, scratch[part], pass);
+  });
+  shorter.add_up();
+}
+
+// dw [rows, columns] = dzᵀ right. Threads divide the columns of a large dw, and the pairs of a small one.
+template <class T, class Right>
+void sum_over_pairs(int threads, int64_t pairs, const void* dz, int rows, Right right, int columns,
+                    float* dw) {
+  constexpr int64_t kSmall = 64 << 10;  // elements, of which each thread can have a copy in its cache
+  const int64_t size = int64_t(rows) * columns;
+  threads = parts_for(threads, pairs * size, threads);
+  const int groups = size <= kSmall ? 1 : least(threads, ceil_div(columns, kTileVectors * kMultiple));
+  const int splits = least(threads / groups, ceil_div(pairs, kChunk));
+  const PerPart<uint32_t> scratch(groups * splits, outer_scratch(rows));
+  const Sums partial(splits, size, dw);
+  each_part(groups * splits, [&](int part) {
+    const int group = part % groups, split = part / groups;
+    outer_sum<T>(Stored<T>(dz, rows), rows, right, share(columns, group, groups, kMultiple),
+                 share(pairs, split, splits, kChunk), scratch[part], partial[split], columns);
+  });
+  partial.add_up();
+}
+
+// ---- Sweeps
+
+void fill_gaps(int threads, PairArgs args, void* gaps) {
+  with_type(args.type, [&](auto element) {
+    using T = decltype(element);
+    fill<T>(threads, pairs_of(args), gaps_of<T>(args), Directly{args.features}, args.features,
+            {nullptr, gaps, nullptr});
+  });
+}
+
+void activate(int threads, NormArgs args, void* active) {
+  with_type(args.type, [&](auto element) {
+    using T = decltype(element);
+    fill<T>(threads, args.pairs, activations_of<T>(args), Directly{args.channels}, args.channels,
+            {nullptr, active, nullptr});
+  });
+}
+
+void keep(int threads, Type type, const void* product, int64_t pairs, int columns, Slab slab) {
+  with_type(type, [&](auto element) {
+    using T = decltype(element);
+    fill<T>(threads, pairs, Stored<T>(product, columns), Directly{columns}, columns, slab);
+  });
+}
+
+void score(int threads, NormArgs args, const float* weight, float* out) {
+  with_type(args.type, [&](auto element) {
+    const int channels = args.channels,
+              parts = parts_for(threads, args.pairs * channels * kSweepWork, args.pairs);
+    each_part(parts, [&](int part) {
+      const Span span = share(args.pairs, part, parts);
+      auto active = activations_of<decltype(element)>(args).from(span.first);
+      for (int64_t p = span.first; p < span.last; ++p, active.next()) {
+        Floats sum{};
+        for (int column = 0; column < channels; column += kLanes)
+          sum += active(column) * load(weight + column);
+        out[p] = sum_lanes(sum);
+      }
+    });
+  });
+}
+
+// Calls kernel(element, rows) with the gradient in whichever form it has.
+template <class Kernel>
+void with_grad(NormArgs args, Kernel kernel) {
+  with_type(args.type, [&](auto element) {
+    if (args.per_pair) return kernel(element, PerPair{static_cast<const float*>(args.grad)});
+    kernel(element, Stored<decltype(element)>(args.grad, args.channels));
+  });
+}
+
+void norm_sums(int threads, NormArgs args, float* sums, void* active) {
+  with_grad(args, [&](auto element, auto grad) {
+    using T = decltype(element);
+    const Directly way{args.channels};
+    if (active) return sum_through_norm<T, Also::kActivations>(threads, args, grad, way, sums, active);
+    sum_through_norm<T, Also::kNothing>(threads, args, grad, way, sums, nullptr);
+  });
+}
+
+void norm_grad(int threads, NormArgs args, const float* terms, void* out) {
+  with_grad(args, [&](auto element, auto grad) {
+    using T = decltype(element);
+    const NormGrad<T> pass{static_cast<const T*>(args.z), args.affine, terms, static_cast<T*>(out),
+                           args.channels};
+    over_pairs(threads, args.pairs, grad, Directly{args.channels}, args.channels, nullptr,
+               [&](float*) { return pass; });
+  });
+}
+
+void reduce_by_sign(int threads, PairArgs args, const void* dx, SideGrads out) {
+  with_type(args.type, [&](auto element) {
+    sum_by_sign(threads, args, Stored<decltype(element)>(dx, args.features), Directly{args.features}, out);
+  });
+}
+
+// ---- Products
+
+void pack(int threads, Type type, const void* weight, bool transposed, int columns, int depth, void* words) {
+  with_type(type, [&](auto element) {
+    using T = decltype(element);
+    const int parts = parts_for(threads, int64_t(columns) * depth * kSweepWork, ceil_div(columns, kPanel));
+    each_part(parts, [&](int part) {
+      const Span own = share(columns, part, parts);  // the panels that begin here
+      for (int column = 0, width; column < own.last; column += width) {
+        width = panel_columns(columns - column);
+        if (column < own.first) continue;
+        uint32_t* panel = static_cast<uint32_t*>(words) + int64_t(column) * depth / Operand<T>::kPerWord;
+        if (transposed) {
+          pack_panel<T>(Stored<T>(weight, columns), depth, column, width, panel);
+        } else {
+          pack_panel_of_rows(static_cast<const T*>(weight) + int64_t(column) * depth, depth, width, panel);
+        }
+      }
+    });
+  });
+}
+
+void linear(int threads, Type type, const void* x, int64_t pairs, Packed weight, Slab slab) {
+  with_type(type, [&](auto element) {
+    using T = decltype(element);
+    fill<T>(threads, pairs, Stored<T>(x, weight.depth), Times<T>{weight}, weight.columns, slab);
+  });
+}
+
+void project(int threads, PairArgs args, Packed weight, Slab slab) {
+  with_type(args.type, [&](auto element) {
+    using T = decltype(element);
+    fill<T>(threads, pairs_of(args), gaps_of<T>(args), Times<T>{weight}, weight.columns, slab);
+  });
+}
+
+void hidden(int threads, NormArgs args, Packed weight, Slab slab) {
+  with_type(args.type, [&](auto element) {
+    using T = decltype(element);
+    fill<T>(threads, args.pairs, activations_of<T>(args), Times<T>{weight}, weight.columns, slab);
+  });
+}
+
+void carry_sums(int threads, NormArgs args, Packed weight, float* sums, void* carried) {
+  with_type(args.type, [&](auto element) {
+    using T = decltype(element);
+    sum_through_norm<T, Also::kValues>(threads, args, Stored<T>(args.grad, weight.depth), Times<T>{weight},
+                                       sums, carried);
+  });
+}
+
+void hidden_weight_grad(int threads, NormArgs args, int rows, float* dw) {
+  with_type(args.type, [&](auto element) {
+    using T = decltype(element);
+    sum_over_pairs<T>(threads, args.pairs, args.grad, rows, activations_of<T>(args), args.channels, dw);
+  });
+}
+
+void weight_grad(int threads, PairArgs args, const void* dz, int rows, float* dw) {
+  with_type(args.type, [&](auto element) {
+    using T = decltype(element);
+    sum_over_pairs<T>(threads, pairs_of(args), dz, rows, gaps_of<T>(args), args.features, dw);
+  });
+}
+
+void input_grad(int threads, PairArgs args, const void* dz, Packed weight, SideGrads out) {
+  with_type(args.type, [&](auto element) {
+    using T = decltype(element);
+    sum_by_sign(threads, args, Stored<T>(dz, weight.depth), Times<T>{weight}, out);
+  });
+}
+
+}  // namespace
+
+const Kernels ABG_KERNELS = {
+    sizeof(Operand<BFloat16>::Element),
+    fill_gaps,
+    activate,
+    keep,
+    score,
+    norm_sums,
+    norm_grad,
+    reduce_by_sign,
+    pack,
+    linear,
+    project,
+    hidden,
+    carry_sums,
+    hidden_weight_grad,
+    weight_grad,
+    input_grad,
+};
+
+}  // namespace abg::cpu

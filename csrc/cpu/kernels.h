@@ -1,0 +1,69 @@
+// What Python can run on a CPU. kernels.cpp is compiled once for each instruction set.
+//
+// Arrays are contiguous, T is float or bfloat16, and widths are multiples of 16. Work is divided by the
+// number of threads alone, and partial sums are added in a fixed order, so results repeat bit for bit.
+#pragma once
+
+#include <cstddef>
+
+#include "../args.h"
+
+namespace abg::cpu {
+
+// Calls task(context, part) for each part, on PyTorch's threads.
+void run_parts(int parts, void (*task)(const void* context, int part), const void* context);
+// Aligned to a cache line. Throws if there is no memory.
+void* allocate(size_t bytes);
+
+// A weight [columns, depth], as `pack` lays it out.
+struct Packed {
+  const void* words;
+  int columns, depth;
+};
+
+// Where a forward product goes: out = product - centre.
+struct Slab {
+  const void* centre;  // T [columns], or null for zeros
+  void* out;           // T [pairs, columns]
+  float* sums;         // [2, columns] of out and its square, or null
+};
+
+// The sums of c = sign(s - t) dX, over j and negated over i. Source and target are float here.
+struct SideGrads {
+  float* ds;
+  float* dt;
+};
+
+struct Kernels {
+  int packed_bytes;  // of one bfloat16 weight
+
+  // Single sweeps, which stand on either side of a library's products.
+  void (*fill_gaps)(int threads, PairArgs args, void* gaps);
+  void (*activate)(int threads, NormArgs args, void* active);
+  void (*keep)(int threads, Type type, const void* product, int64_t pairs, int columns, Slab slab);
+  void (*score)(int threads, NormArgs args, const float* weight, float* out);
+  // sums: [2, channels] of u and u z. active: T [pairs, channels] or null.
+  void (*norm_sums)(int threads, NormArgs args, float* sums, void* active);
+  // out = terms[0] u + terms[1] z + terms[2]. It may be grad itself.
+  void (*norm_grad)(int threads, NormArgs args, const float* terms, void* out);
+  void (*reduce_by_sign)(int threads, PairArgs args, const void* dx, SideGrads out);
+
+  // Our own products, with the sweeps folded in. `weight` is T [columns, depth], or its transpose.
+  void (*pack)(int threads, Type type, const void* weight, bool transposed, int columns, int depth,
+               void* words);
+  void (*linear)(int threads, Type type, const void* x, int64_t pairs, Packed weight, Slab slab);
+  void (*project)(int threads, PairArgs args, Packed weight, Slab slab);
+  void (*hidden)(int threads, NormArgs args, Packed weight, Slab slab);
+  // norm_sums of carried = args.grad weightᵀ, where grad is T [pairs, weight.depth].
+  void (*carry_sums)(int threads, NormArgs args, Packed weight, float* sums, void* carried);
+  // dw [rows, channels] = args.gradᵀ activations, where grad is T [pairs, rows].
+  void (*hidden_weight_grad)(int threads, NormArgs args, int rows, float* dw);
+  // dw [rows, features] = dzᵀ |s - t|.
+  void (*weight_grad)(int threads, PairArgs args, const void* dz, int rows, float* dw);
+  void (*input_grad)(int threads, PairArgs args, const void* dz, Packed weight, SideGrads out);
+};
+
+// `baseline` is NEON on aarch64 and SSE2 on x86-64. The others exist on x86-64 only.
+extern const Kernels baseline, avx2, avx512, avx512_bf16;
+
+}  // namespace abg::cpu

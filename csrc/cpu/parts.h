@@ -1,0 +1,81 @@
+// Dividing a kernel among threads: each part has its own range, scratch and partial sums.
+#pragma once
+
+#include <stdlib.h>
+
+#include "kernels.h"
+#include "vectors.h"
+
+namespace abg::cpu {
+namespace {
+
+// Work is counted in multiply-adds. An element of a sweep takes about as long as this many.
+constexpr int64_t kSweepWork = 16;
+constexpr int64_t kLeastWork = 1 << 19;  // for a thread: about the time that it takes to wake
+
+constexpr int parts_for(int threads, int64_t work, int64_t pieces) {
+  return most(1, least(least(threads, pieces), work / kLeastWork));
+}
+
+struct Span {
+  int64_t first, last;
+};
+
+// One of `parts` even shares of `total`, cut at multiples of `step`.
+constexpr Span share(int64_t total, int part, int parts, int step = 1) {
+  const int64_t steps = ceil_div(total, step);
+  return {steps * part / parts * step, least(steps * (part + 1) / parts * step, total)};
+}
+
+template <class Task>
+void each_part(int parts, const Task& task) {
+  if (parts == 1) return task(0);
+  run_parts(parts, [](const void* context, int part) { (*static_cast<const Task*>(context))(part); }, &task);
+}
+
+// `size` elements for each part, none sharing a cache line.
+template <class T>
+class PerPart {
+ public:
+  PerPart(int parts, int64_t size)
+      : stride_(ceil_div(size, 32) * 32), all_(static_cast<T*>(allocate(sizeof(T) * parts * stride_))) {}
+  PerPart(const PerPart&) = delete;
+  ~PerPart() { free(all_); }
+  T* operator[](int part) const { return all_ + part * stride_; }
+
+ private:
+  int64_t stride_;
+  T* all_;
+};
+
+ABG_INLINE float* zeroed(float* at, int64_t size) {
+  return static_cast<float*>(__builtin_memset(at, 0, 4 * size));
+}
+
+// Partial sums. The first part writes to `total` itself, and `add_up` adds the others in order.
+class Sums {
+ public:
+  Sums(int parts, int64_t size, float* total)
+      : parts_(total ? parts : 1), size_(size), total_(total), others_(parts_ - 1, size) {}
+  float* operator[](int part) const { return part == 0 || !total_ ? total_ : others_[part - 1]; }
+  float* from_zero(int part) const { return total_ ? zeroed((*this)[part], size_) : nullptr; }
+
+  void add_up() const {
+    const int adders = parts_for(parts_, size_ * (parts_ - 1) * kSweepWork, size_ / kMultiple);
+    each_part(adders, [&](int adder) {
+      const Span span = share(size_, adder, adders, kMultiple);
+      for (int part = 1; part < parts_; ++part)
+        for (int64_t at = span.first; at < span.last; at += kLanes)
+          add_to(total_ + at, load(others_[part - 1] + at));
+    });
+  }
+
+ private:
+  int parts_;
+  int64_t size_;
+  float* total_;
+  PerPart<float> others_;
+};
+
+}  // namespace
+}  // namespace abg::cpu

@@ -1,0 +1,233 @@
+// Matrix products whose operands are formed while they are packed, so that none reaches memory.
+//
+// One register tile serves all of them. It works in 32-bit words: a float, or two bfloat16 that follow
+// each other in depth where the processor has a dot product for those.
+#pragma once
+
+#include "parts.h"
+#include "rows.h"
+
+namespace abg::cpu {
+namespace {
+
+#if defined(__AVX512F__) || defined(__aarch64__)
+constexpr int kTileRows = 8;  // with kTileVectors, 24 of 32 registers
+#else
+constexpr int kTileRows = 4;  // 12 of 16
+#endif
+constexpr int kTileVectors = 3;
+constexpr int kPanel = kTileVectors * kLanes;  // columns of a full tile
+constexpr int kChunk = kMultiple;              // elements of depth between a tile's loop tests
+
+// How operands of type T enter a product.
+template <class T>
+struct Operand {
+  using Element = float;
+  static constexpr int kPerWord = 1;
+  static ABG_INLINE Floats rounded(Floats x) { return sizeof(T) == 4 ? x : Floats(upper_halves(x)); }
+  static ABG_INLINE Words interleave(Floats x, Floats) { return Words(rounded(x)); }
+  static ABG_INLINE uint32_t word(const T* at) {
+    return sizeof(T) == 4 ? read<uint32_t>(at) : uint32_t(*at) << 16;
+  }
+  static ABG_INLINE Floats dot(Floats sum, Words a, Words b) { return sum + Floats(a) * Floats(b); }
+};
+
+#if defined(__AVX512BF16__)
+template <>
+struct Operand<BFloat16> {
+  using Element = BFloat16;
+  static constexpr int kPerWord = 2;
+  static ABG_INLINE Floats rounded(Floats x) { return x; }  // storing it does that
+  static ABG_INLINE Words interleave(Floats even, Floats odd) {
+    const Words order = Words{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x10001 + (16 << 16);
+    return Words(_mm512_permutexvar_epi16(__m512i(order), __m512i(_mm512_cvtne2ps_pbh(odd, even))));
+  }
+  static ABG_INLINE uint32_t word(const BFloat16* at) { return read<uint32_t>(at); }
+  static ABG_INLINE Floats dot(Floats sum, Words a, Words b) {
+    return _mm512_dpbf16_ps(sum, __m512bh(a), __m512bh(b));
+  }
+};
+#endif
+
+template <class T>
+constexpr int kChunkWords = kChunk / Operand<T>::kPerWord;
+
+// The columns of the next panel, when `left` remain. Two and two are faster than three and one.
+constexpr int panel_columns(int left) { return left == 4 * kLanes ? 2 * kLanes : least(left, kPanel); }
+
+// The left operand's order. kByRows: [chunk][tile row][word]. kByDepth: [word][kMultiple rows].
+enum class Order { kByRows, kByDepth };
+
+// c (+)= a b over `chunks` of depth, where b is [word][kVectors · kLanes].
+template <class T, Order kOrder, int kVectors>
+__attribute__((noinline)) void tile_of(const uint32_t* a, const uint32_t* b, int chunks, float* c,
+                                       int64_t stride, bool add) {
+  constexpr int kWords = kChunkWords<T>;
+  constexpr int kRowStep = kOrder == Order::kByRows ? kWords : 1;
+  constexpr int kWordStep = kOrder == Order::kByRows ? 1 : kMultiple;
+  constexpr int kChunkStep = kWords * (kOrder == Order::kByRows ? kTileRows : kMultiple);
+  Floats sums[kTileRows][kVectors];
+#pragma GCC unroll 24
+  for (int e = 0; e < kTileRows * kVectors; ++e) {
+    sums[e / kVectors][e % kVectors] = Floats{};
+    if (kOrder == Order::kByDepth) __builtin_prefetch(c + e / kVectors * stride + e % kVectors * kLanes, 1);
+  }
+  do {
+#pragma GCC unroll 4
+    for (int k = 0; k < kWords; ++k) {
+      Words right[kVectors];
+#pragma GCC unroll 3
+      for (int v = 0; v < kVectors; ++v) right[v] = read<Words>(b + (k * kVectors + v) * kLanes);
+#pragma GCC unroll 8
+      for (int r = 0; r < kTileRows; ++r) {
+        const Words left = read<uint32_t>(a + r * kRowStep + k * kWordStep) + Words{};
+#pragma GCC unroll 3
+        for (int v = 0; v < kVectors; ++v) sums[r][v] = Operand<T>::dot(sums[r][v], left, right[v]);
+      }
+    }
+    a += kChunkStep, b += kWords * kVectors * kLanes;
+  } while (--chunks);
+#pragma GCC unroll 24
+  for (int e = 0; e < kTileRows * kVectors; ++e) {
+    float* to = c + e / kVectors * stride + e % kVectors * kLanes;
+    const Floats sum = sums[e / kVectors][e % kVectors];
+    store(to, kOrder == Order::kByDepth && add ? load(to) + sum : sum);
+  }
+}
+
+template <class T, Order kOrder>
+ABG_INLINE void tile(int columns, const uint32_t* a, const uint32_t* b, int chunks, float* c, int64_t stride,
+                     bool add = false) {
+  if (columns == 3 * kLanes) return tile_of<T, kOrder, 3>(a, b, chunks, c, stride, add);
+  if (columns == 2 * kLanes) return tile_of<T, kOrder, 2>(a, b, chunks, c, stride, add);
+  tile_of<T, kOrder, 1>(a, b, chunks, c, stride, add);
+}
+
+// Packs `count` rows as the depth of an operand, with zeros up to a whole chunk. The vector at `column` of
+// word k goes to place(k, column).
+template <class T, class Rows, class Place>
+ABG_INLINE void pack_depth(Rows rows, int count, int first, int last, Place place) {
+  using Op = Operand<T>;
+  int k = 0;
+  for (; (k + 1) * Op::kPerWord <= count; ++k, rows.next()) {
+    const Rows even = rows;
+    if (Op::kPerWord == 2) rows.next();
+    for (int c = first; c < last; c += kLanes) write(place(k, c), Op::interleave(even(c), rows(c)));
+  }
+  for (; k < ceil_div(count, kChunk) * kChunkWords<T>; ++k) {
+    const bool odd_one = k * Op::kPerWord < count;
+    for (int c = first; c < last; c += kLanes)
+      write(place(k, c), odd_one ? Op::interleave(rows(c), Floats{}) : Words{});
+  }
+}
+
+// One panel of the right operand, [word][columns], from rows that run along its depth.
+template <class T, class Rows>
+void pack_panel(Rows rows, int count, int first, int columns, uint32_t* panel) {
+  pack_depth<T>(rows, count, first, first + columns,
+                [=](int k, int column) { return panel + int64_t(k) * columns + (column - first); });
+}
+
+// The same from a weight [columns, depth].
+template <class T>
+void pack_panel_of_rows(const T* weight, int depth, int columns, uint32_t* panel) {
+  constexpr int kStep = Operand<T>::kPerWord, kWords = kChunkWords<T>;
+  for (int first = 0; first < depth; first += kChunk, panel += kWords * columns)
+    for (int c = 0; c < columns; ++c)
+      for (int k = 0; k < kWords; ++k)
+        panel[k * columns + c] = Operand<T>::word(weight + int64_t(c) * depth + first + k * kStep);
+}
+
+// ---- rows · weightᵀ
+
+constexpr int kMostBlockRows = 64;  // with a narrow weight, all of a block then fits the first-level cache
+constexpr int kBlockBytes = 256 << 10;  // with a wide one, a block and a panel share the second
+
+template <class T>
+constexpr int block_rows(int depth) {
+  const int rows = kBlockBytes / (depth * sizeof(typename Operand<T>::Element));
+  return least(most(rows / kTileRows, 2) * kTileRows, kMostBlockRows);
+}
+
+template <class T>
+constexpr int64_t multiply_scratch(int depth) {
+  return int64_t(block_rows<T>(depth)) * depth / Operand<T>::kPerWord;
+}
+
+// One vector's columns of a block's product.
+struct Column {
+  const float* row;
+  ABG_INLINE Floats operator()(int) const { return load(row); }
+  ABG_INLINE void next() { row += kPanel; }
+};
+
+// Runs `pass` on rows `first` to `last` of the product.
+template <class T, class Rows, class Pass>
+void multiply(Rows rows, Packed weight, int64_t first, int64_t last, uint32_t* scratch, const Pass pass) {
+  using Op = Operand<T>;
+  const int depth = weight.depth, words = depth / Op::kPerWord, block = block_rows<T>(depth);
+  alignas(64) float product[kMostBlockRows * kPanel];
+  rows = rows.from(first);
+  for (int64_t p = first; p < last; p += block) {
+    const int count = least(block, last - p);
+
+    // Form the block's rows. A tile's missing ones are zeros, whose results nothing reads.
+    if (count % kTileRows)
+      __builtin_memset(scratch + int64_t(count / kTileRows) * kTileRows * words, 0,
+                       size_t(4) * kTileRows * words);
+    for (int r = 0; r < count; ++r, rows.next()) {
+      auto* to = reinterpret_cast<typename Op::Element*>(scratch) +
+                 int64_t(r / kTileRows) * kTileRows * depth + r % kTileRows * kChunk;
+      for (int column = 0; column < depth; column += kChunk, to += kTileRows * kChunk)
+        for (int lane = 0; lane < kChunk; lane += kLanes) store(to + lane, Op::rounded(rows(column + lane)));
+    }
+
+    // Multiply them by each panel, and pass the result on.
+    for (int column = 0, columns; column < weight.columns; column += columns) {
+      columns = panel_columns(weight.columns - column);
+      const uint32_t* panel = static_cast<const uint32_t*>(weight.words) + int64_t(column) * words;
+      for (int r = 0; r < count; r += kTileRows)
+        tile<T, Order::kByRows>(columns, scratch + int64_t(r) * words, panel, depth / kChunk,
+                                product + r * kPanel, kPanel);
+      for (int lane = 0; lane < columns; lane += kLanes)
+        pass(Column{product + lane}, p, count, column + lane);
+    }
+  }
+}
+
+// ---- leftᵀ · right, summed over pairs
+
+constexpr int kDepthWords = 128;    // a panel of 24 KiB stays in the first-level cache
+constexpr int kLeftColumns = 1024;  // at a time: 512 KiB stay in the second
+
+constexpr int64_t outer_scratch(int left_columns) {
+  return kDepthWords * (least(left_columns, kLeftColumns) + kPanel);
+}
+
+// Fills the `span` of columns of out [left_columns, stride] with the sum over `pairs`.
+template <class T, class Left, class Right>
+void outer_sum(Left left, int left_columns, Right right, Span span, Span pairs, uint32_t* scratch, float* out,
+               int64_t stride) {
+  constexpr int kPairs = kDepthWords * Operand<T>::kPerWord;
+  uint32_t *panel = scratch, *block = scratch + kDepthWords * kPanel;
+  for (int top = 0; top < left_columns; top += kLeftColumns) {
+    const int bottom = least(top + kLeftColumns, left_columns);
+    const auto place = [=](int k, int row) {
+      return block + (row - top) / kMultiple * kDepthWords * kMultiple + k * kMultiple + row % kMultiple;
+    };
+    for (int64_t p = pairs.first; p < pairs.last; p += kPairs) {
+      const int count = least(kPairs, pairs.last - p);
+      pack_depth<T>(left.from(p), count, top, bottom, place);
+      for (int column = span.first, columns; column < span.last; column += columns) {
+        columns = panel_columns(span.last - column);
+        pack_panel<T>(right.from(p), count, column, columns, panel);
+        for (int row = top; row < bottom; row += kTileRows)
+          tile<T, Order::kByDepth>(columns, place(0, row), panel, ceil_div(count, kChunk),
+                                   out + row * stride + column, stride, p > pairs.first);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace abg::cpu
