@@ -15,7 +15,7 @@ from abg_fast.checks import check_choice, check_count, check_side
 from abg_fast.collectives import Share
 from abg_fast.devices import choose_device
 from abg_fast.domains.domain import Domain
-from abg_fast.edges.backends import Backend
+from abg_fast.edges.backends.catalogue import Backend
 from abg_fast.errors import InputError
 from abg_fast.graph import FrameBipartiteGraph, GraphLayer, NodeNetwork, VideoBipartiteGraph
 from abg_fast.model import authors, losses, storage
@@ -135,8 +135,8 @@ class ABG(nn.Module):
 
         frame_graph, video_graph = [], []
         if self.frame_graph is not None:
-            frame_graph = self.frame_graph.propagate(s, t, sources, targets)  # Eq. 1 and 2
-            s, t = frame_graph[-1].source, frame_graph[-1].target
+            found = self.frame_graph(s, t, shares=(sources, targets), detailed=True)  # Eq. 1 and 2
+            s, t, frame_graph = found.sources[-1], found.targets[-1], found.updates
         elif self.frame_network is not None and self.separate_norms:
             s, t = self.frame_network(s), self.frame_network(t)
         elif self.frame_network is not None:
@@ -144,8 +144,8 @@ class ABG(nn.Module):
 
         (*source_levels, s), (*target_levels, t) = self._pool(s), self._pool(t)  # Eq. 3 to 5
         if self.video_graph is not None:
-            video_graph = self.video_graph.propagate(s, t, *shares)  # Eq. 6 and 7
-            s, t = video_graph[-1].source, video_graph[-1].target
+            found = self.video_graph(s, t, shares=shares, detailed=True)  # Eq. 6 and 7
+            s, t, video_graph = found.sources[-1], found.targets[-1], found.updates
         encoded = self._classify(source_levels, s), self._classify(target_levels, t)
         return Output(*encoded, frame_graph, video_graph, None if group is None else shares)
 

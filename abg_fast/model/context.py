@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from abg_fast.edges.network import Stored
 from abg_fast.errors import InputError
 from abg_fast.graph import FrameBipartiteGraph
 
@@ -52,7 +53,8 @@ def extend(
     graph: FrameBipartiteGraph, rows: Tensor, context: list[LayerContext], are_targets: bool
 ) -> Tensor:
     """Take `rows` through the graph, with the context in place of the other domain."""
-    for layer, kept in zip(graph.layers, context, strict=True):
-        others, normalizers = (kept.source, kept.rows) if are_targets else (kept.target, kept.columns)
-        rows = layer.extend(rows, others.to(rows), normalizers.to(rows.device), are_targets)
-    return rows
+    if are_targets:
+        stored = [Stored(kept.source.to(rows), kept.rows.to(rows.device), True) for kept in context]
+        return graph(None, rows, stored=stored).targets[-1]
+    stored = [Stored(kept.target.to(rows), kept.columns.to(rows.device), False) for kept in context]
+    return graph(rows, None, stored=stored).sources[-1]

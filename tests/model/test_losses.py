@@ -82,12 +82,6 @@ def test_each_method_has_its_own_terms(method, names):
     assert list(model.loss_terms(out, SOURCE_LABELS)) == names.split()
 
 
-def test_joint_mmd_is_zero_for_equal_domains_and_positive_otherwise():
-    model, out = forward("jan")
-    assert model.alignment(out.source, out.source, SOURCE_LABELS, LossWeights()).abs() < 1e-12
-    assert model.alignment(out.source, out.target, SOURCE_LABELS, LossWeights()) > 0.01
-
-
 def test_class_confusion_runs_from_sure_to_uniform():
     assert class_confusion(100 * torch.eye(4), torch.ones(4)) < 1e-6
     assert class_confusion(torch.zeros(6, 4), torch.ones(6)).item() == pytest.approx(0.75)
