@@ -41,7 +41,12 @@ class ABG(nn.Module):
         hierarchical: Add the video graph, which makes HABG.
         class_names: Saved with the model; the class numbers by default.
         backend, precision, memory_budget, process_group: See `FrameBipartiteGraph`.
-        **architecture: The fields of `Architecture`, such as aggregator, frames and width.
+        **architecture: The fields of `Architecture`, such as method, aggregator, frames and width.
+
+    Attributes:
+        config: Its `Architecture`.
+        temperature: Predictions are softmax(logits / temperature). It is saved with the model.
+        context_is_exact: The context holds the features of real videos.
     """
 
     def __init__(
@@ -74,10 +79,10 @@ class ABG(nn.Module):
         if config.method == "adabn" and (config.input_norm == "none" or config.shared_norm):
             raise InputError('adabn is a per-domain input norm: leave out input_norm "none" and shared_norm')
         self.separate_norms = recipe.separate_norms and not config.shared_norm
-        self.temperature = 1.0  # predictions are softmax(logits / temperature)
+        self.temperature = 1.0
         self.backbone: dict[str, Any] | None = None  # how the features were extracted, if known
         self.context: list[LayerContext] | None = None
-        self.context_is_exact = False  # it holds features of real videos
+        self.context_is_exact = False
         self._context_made_with: dict[str, Tensor] = {}
 
         # AdaBN has no loss on the target, which would leave a scale and shift there untrained.
@@ -150,7 +155,10 @@ class ABG(nn.Module):
         return Output(*encoded, frame_graph, video_graph, None if group is None else shares)
 
     def encode(self, videos: Tensor, side: Side) -> Encoded:
-        """Classify (videos, K, D) of one domain. The stored context stands in for the other."""
+        """Classify (videos, K, D) of one domain. The context stands in for the other.
+
+        Unlike `predict`, it keeps gradients and the module's mode, and does not call `check_ready`.
+        """
         context, layers = self.context or [], self.config.graph_layers
         rows = self._normalize(videos.flatten(0, 1), side)
         if self.frame_graph is not None:

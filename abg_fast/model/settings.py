@@ -15,8 +15,11 @@ MAX_TRN_FRAMES = 64  # its weights grow with the square of the frames: 2 GiB her
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture(Options):
+    """The options that decide what a model is. They are saved with it."""
+
     method: str = "abg"
-    """ABG, its hierarchical form (habg), an ablation, or a baseline such as source-only or dann."""
+    """abg, or its hierarchical form habg; the ablations abg-no-graph, abg-no-domain and abg-no-entropy; the
+    baselines source-only, target-only, adabn, dann, jan, mcd, ta2n and ta3n; or a method of your own."""
     aggregator: Literal["avgpool", "lstm", "gru", "trn"] = "avgpool"
     """How a video's frames become one vector."""
     frames: int = 5
@@ -51,6 +54,8 @@ class Architecture(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class LossWeights(Options):
+    """The weights of the loss's terms. One for a term that a method lacks has no effect."""
+
     entropy_weight: float = 0.1
     """The weight of the entropy of unlabelled target videos (gamma in Eq. 13)."""
     domain_weight: float | None = None

@@ -39,7 +39,7 @@ def test_hooks_on_the_graphs_fire_and_count(batches):
     assert calls == ["frame_graph", "video_graph"]
 
     model.video_graph.register_forward_hook(lambda _, __, out: out._replace(targets=[0 * out.targets[-1]]))
-    assert not model(*batches).target.videos.any() and not model.embed(batches[1]).embeddings.any()
+    assert not model.embed(batches[1]).embeddings.any() and not model(*batches).target.videos.any()
 
 
 def terms_and_gradients(model, batches, autocast=None):

@@ -63,7 +63,8 @@ def mcd(parts, s, t):
 def jan(parts, s, t):
     def kernel(x):
         squared = (x[:, None] - x).square().sum(2)
-        return sum((-squared / (width * squared.mean().item())).exp() for width in (0.25, 0.5, 1, 2, 4)) / 5
+        typical = max(squared.mean().item(), 0.1)
+        return sum((-squared / (width * typical)).exp() for width in (0.25, 0.5, 1, 2, 4)) / 5
 
     joint = kernel(torch.cat([s.videos, t.videos])) * kernel(torch.cat([s.logits, t.logits]).softmax(1))
     signs = torch.tensor([1 / 4] * 4 + [-1 / 5] * 5, dtype=torch.float64)
@@ -96,7 +97,9 @@ def test_the_domain_loss_and_its_gradients(formula, aggregator):
 def test_the_domain_weight_replaces_the_default(method):
     model, out = build(method), Output(encoded(4), encoded(5), [], [], None)
     unweighted = model.alignment(out.source, out.target, LABELS, LossWeights())
-    assert_exact(model.loss_terms(out, LABELS, weights=LossWeights(domain_weight=7))["domain"], 7 * unweighted)
+    assert_exact(
+        model.loss_terms(out, LABELS, weights=LossWeights(domain_weight=7))["domain"], 7 * unweighted
+    )
 
 
 @pytest.mark.parametrize("aggregator", ["avgpool", "trn"])
@@ -143,7 +146,12 @@ def test_training_weights_every_class_equally(tmp_path, monkeypatch, balance):
         return terms
 
     monkeypatch.setattr(ABG, "loss_terms", watched)
-    options = TINY | {"method": "source-only", "batch_size": 8, "balance_classes": balance, "learning_rate": 0.3}
+    options = TINY | {
+        "method": "source-only",
+        "batch_size": 8,
+        "balance_classes": balance,
+        "learning_rate": 0.3,
+    }
     train(source, make_domain(), tmp_path, progress=False, **options)
     got, each, labels = seen[-1]
     assert np.bincount(labels).tolist() == [5, 2, 1]
