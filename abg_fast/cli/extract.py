@@ -12,7 +12,7 @@ from abg_fast.data.conversion import pack_input
 
 @dataclass
 class Extract:
-    """Turn videos or folders of frames into a pack of features, with a Hugging Face image model.
+    """Turn videos or folders of frames into a pack of features, with a Hugging Face model.
 
     If it is interrupted, run it again: finished videos are in the cache. Videos that cannot be
     decoded are listed and left out, and the exit status is then 1.

@@ -6,10 +6,12 @@ import sys
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
-from typing import Any
+from itertools import chain
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -23,6 +25,8 @@ from abg_fast.errors import InputError
 MAX_DEFAULT_WORKERS = 16
 ITEMS_PER_WORKER = 8  # fewer do not repay starting a worker
 Result = np.ndarray | str
+Given = TypeVar("Given")
+Made = TypeVar("Made")
 
 
 def read_each(
@@ -30,29 +34,72 @@ def read_each(
 ) -> Iterator[Result]:
     """Yield what `read` gives for each item, or a line that says why it failed. Shows progress."""
     if workers is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        workers = min(cores, MAX_DEFAULT_WORKERS, len(items) // ITEMS_PER_WORKER)
+        workers = _default_workers(len(items) // ITEMS_PER_WORKER)
     attempt = partial(_attempt, read)
-    if workers == 0:
-        results: Iterator[Result] = map(attempt, items)
-    elif any(item.kind is Kind.T7 for item in items):
+    if workers and any(item.kind is Kind.T7 for item in items):
         results = _in_processes(attempt, items, workers)
     else:
-        results = _in_threads(attempt, items, workers)
-    interval = 0.2 if sys.stderr.isatty() else 30
-    yield from tqdm(results, doing, total=len(items), unit=" videos", mininterval=interval, delay=1)
+        results = in_threads(attempt, items, workers)
+    yield from _progress(results, doing, len(items))
 
 
-def _in_threads(attempt: Callable[[Item], Result], items: Sequence[Item], workers: int) -> Iterator[Result]:
-    """FFmpeg and Pillow release the interpreter's lock, and FFmpeg's scaler hangs in a forked process."""
-    with ThreadPoolExecutor(workers, thread_name_prefix="abg-read") as threads:
-        ahead: deque[Future[Result]] = deque()
-        for item in items:
-            ahead.append(threads.submit(attempt, item))
+def read_groups(
+    read: Callable[[list[Item]], Sequence[Made | InputError]],
+    groups: Sequence[list[Item]],
+    workers: int | None,
+    doing: str,
+) -> Iterator[tuple[Item, Made | str]]:
+    """As `read_each`, for slow work that items share. `read` gives each item's result or error."""
+
+    def attempt(group: list[Item]) -> list[tuple[Item, Made | str]]:
+        try:
+            pairs = zip(group, read(group), strict=True)
+        except (InputError, OSError) as error:
+            return [(item, _failure(item, error)) for item in group]
+        return [
+            (item, _failure(item, made) if isinstance(made, InputError) else made) for item, made in pairs
+        ]
+
+    results = in_threads(attempt, groups, _default_workers(len(groups)) if workers is None else workers)
+    with closing(results):
+        yield from _progress(chain.from_iterable(results), doing, sum(map(len, groups)))
+
+
+def in_threads(
+    work: Callable[[Given], Made], given: Iterable[Given], workers: int
+) -> Generator[Made, None, None]:
+    """`map`, a few steps ahead.
+
+    FFmpeg and Pillow release the interpreter's lock, and FFmpeg's scaler hangs in a forked process.
+    """
+    if workers == 0:
+        yield from map(work, given)
+        return
+    threads = ThreadPoolExecutor(workers, thread_name_prefix="abg-read")
+    try:
+        ahead: deque[Future[Made]] = deque()
+        for one in given:
+            ahead.append(threads.submit(work, one))
             if len(ahead) > 2 * workers:
                 yield ahead.popleft().result()
         while ahead:
             yield ahead.popleft().result()
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)  # Ctrl-C must not wait for a long video
+
+
+def _failure(item: Item, error: Exception) -> str:
+    return f"{item.where}: {cause(error).removeprefix(str(item.path)).lstrip(': ')}"
+
+
+def _default_workers(most: int) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, MAX_DEFAULT_WORKERS, most)
+
+
+def _progress(results: Any, doing: str, total: int) -> Any:
+    interval = 0.2 if sys.stderr.isatty() else 30
+    return tqdm(results, doing, total=total, unit=" videos", mininterval=interval, delay=1)
 
 
 def _in_processes(attempt: Callable[[Any], Result], items: Any, workers: int) -> Iterator[Result]:
@@ -87,4 +134,4 @@ def _attempt(read: Callable[[Item], np.ndarray], item: Item) -> Result:
     try:
         return read(item)
     except (InputError, OSError) as error:
-        return f"{item.where}: {cause(error).removeprefix(str(item.path)).lstrip(': ')}"
+        return _failure(item, error)

@@ -3,23 +3,21 @@ import shutil
 import signal
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-import transformers
 import tyro
 from data.samples import features, names_of, pictures, read, refusal, write, write_backbone, write_video
-from PIL import Image
 
 from abg_fast.cli.extract import Extract
 from abg_fast.data import ReadOptions, align, read_domain, read_domains
-from abg_fast.data.video import pretrained
+from abg_fast.data.items import Listing, Segment, find_item
+from abg_fast.data.video import extraction, pretrained
 from abg_fast.data.video.encoder import Encoder
+from abg_fast.data.video.pretrained import resolve_backbone
 from abg_fast.errors import InputError
 
-VIT = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
 KILLED_WHILE_SAVING_THE_THIRD = """
 import itertools, os, signal, numpy, tyro
 from abg_fast.cli.extract import Extract
@@ -48,41 +46,16 @@ def videos(tmp_path):
 
 @pytest.fixture
 def encoded(monkeypatch):
-    """The number of frames in each call of a backbone."""
-    sizes, call = [], Encoder.__call__
-    monkeypatch.setattr(
-        Encoder, "__call__", lambda self, pixels: sizes.append(len(pixels)) or call(self, pixels)
-    )
+    """The number of frames that each video gave a backbone."""
+    sizes, features = [], extraction._features
+
+    def counted(*arguments):
+        found = features(*arguments)
+        sizes.append(len(found))
+        return found
+
+    monkeypatch.setattr(extraction, "_features", counted)
     return sizes
-
-
-@pytest.fixture
-def still(tmp_path):
-    """A folder with one frame, and that frame's centre square at 32 pixels, from 0 to 1."""
-    (tmp_path / "still").mkdir()
-    image = Image.fromarray(pictures(1, height=64, width=96)[0])
-    image.save(tmp_path / "still/1.png")
-    square = np.array(image.resize((48, 32), Image.Resampling.BILINEAR))[:, 8:40]
-    return tmp_path / "still", torch.tensor(square).permute(2, 0, 1)[None] / 255
-
-
-def test_features_equal_calling_the_backbone_directly(still, backbone):
-    mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
-    expected = transformers.ResNetModel.from_pretrained(backbone)((still[1] - mean) / std).pooler_output
-    torch.testing.assert_close(read(still[0], backbone=backbone).centres([0], 1)[0], expected.flatten(1))
-
-
-def test_a_vit_classifier_gives_its_class_token_under_its_own_preprocessing(tmp_path, still):
-    torch.manual_seed(0)
-    model = transformers.ViTForImageClassification(transformers.ViTConfig(**VIT, image_size=32)).eval()
-    model.save_pretrained(tmp_path / "vit")
-    config = {"size": {"height": 32, "width": 32}, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
-    write(tmp_path / "vit/preprocessor_config.json", json.dumps(config))
-    expected = model.vit(2 * still[1] - 1).last_hidden_state[:, 0]
-    torch.testing.assert_close(read(still[0], backbone=str(tmp_path / "vit")).centres([0], 1)[0], expected)
-    assert "cannot encode RGB images of 48" in refusal(
-        still[0], backbone=str(tmp_path / "vit"), image_size=48
-    )
 
 
 def test_only_sampled_frames_are_encoded_and_only_once(videos, backbone, encoded):
@@ -105,17 +78,45 @@ def test_the_cache_follows_the_video_the_weights_and_the_settings(tmp_path, vide
     read(videos, **options, image_size=40)
     write_backbone(tmp_path / "model", seed=1)
     read(videos, **options)
-    assert encoded == [6, 2, 6, 6]
+    assert encoded == [2] * (3 + 1 + 3 + 3)
     with pytest.raises(InputError, match="the features that they must match"):
         read_domain(videos, like=first.backbone)
 
 
-def test_a_moved_backbone_is_recognised(tmp_path, videos, backbone):
-    first = read(videos, backbone=backbone)
-    like = replace(first.backbone, name=str(tmp_path / "gone"))
-    np.testing.assert_array_equal(
-        read_domain(videos, ReadOptions(backbone=backbone), like).frames, first.frames
+def test_a_record_holds_no_path_and_its_backbone_is_still_found(tmp_path, videos, backbone):
+    folder = shutil.copytree(backbone, tmp_path / "private/resnet")
+    assert extract(videos, "--out", tmp_path / "a.pack", "--backbone", folder) == 0
+    assert b"private" not in (tmp_path / "a.pack").read_bytes()
+    first = read(tmp_path / "a.pack")
+    assert first.backbone.name == "./resnet"
+    np.testing.assert_array_equal(read_domain(videos, like=first.backbone).frames, first.frames)
+    moved = folder.rename(tmp_path / "moved")
+    with pytest.raises(InputError, match="in a folder named resnet: say where it is with --backbone"):
+        read_domain(videos, like=first.backbone)
+    for options in (ReadOptions(backbone=str(moved)), ReadOptions()):  # once is enough
+        np.testing.assert_array_equal(read_domain(videos, options, first.backbone).frames, first.frames)
+
+
+def test_segments_share_one_pass_and_equal_videos_of_their_own(tmp_path, backbone, encoded):
+    frames, lossless = pictures(30), {"coding": {"qp": "0"}}
+    path = write_video(tmp_path / "long.mkv", frames, **lossless)
+    spans = [(20, 28), (0, 8), (4, 12), (40, 50)]
+    items = [find_item(f"{a}", path, f"row {a}", segment=Segment(a, b, "frames")) for a, b in spans]
+    options = ReadOptions(backbone=backbone, sampled_frames=4)
+    found = extraction.extract(
+        Listing("list", items), Encoder(*resolve_backbone(options, None), None), options
     )
+    assert encoded == [10]  # frames 5 and 7 serve two segments
+    (skipped,) = found.outline.skipped
+    assert skipped.startswith("row 40: frames 40 to 50 do not fit")
+    for video, (start, stop) in zip(found.videos(), spans[:3], strict=True):
+        alone = read_domain(write_video(tmp_path / f"{start}.mkv", frames[start:stop], **lossless), options)
+        np.testing.assert_allclose(video, alone.frames, atol=1e-5)
+
+
+def test_a_cache_that_cannot_be_written_is_named(tmp_path, videos, backbone):
+    blocked = write(tmp_path / "file", "") / "cache"
+    assert "name another folder with --cache" in refusal(videos, backbone=backbone, cache=blocked)
 
 
 def test_bad_videos_are_listed_and_the_good_kept(tmp_path, videos, backbone, capsys):
@@ -163,7 +164,7 @@ def test_nothing_is_extracted_until_every_input_is_checked(tmp_path, videos, bac
     for other, cause in (("absent.txt", "no such file"), ("wide.npy", r"width 12, but .* has 13")):
         with pytest.raises(InputError, match=cause):
             read_domains([videos, tmp_path / other], ReadOptions(backbone=backbone))
-    assert not cache.exists()
+    assert not list(cache.glob("features/*"))
 
 
 def test_unusable_backbones_and_devices_are_named(tmp_path, videos, backbone):

@@ -1,103 +1,130 @@
-"""From a video file or a folder of images to the pixels that a backbone takes."""
+"""Decoding chosen frames of a video file, and as few others as may be."""
 
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from abg_fast.data.items import Item, Kind
-from abg_fast.domains.sampling import centre_frames
+from abg_fast.data.video.containers import open_video, packets_of
+from abg_fast.data.video.timeline import Timeline, scan
 from abg_fast.errors import InputError, import_extra
 
-# A whole file may end this far before its declared duration: a last frame or audio packet without one.
-_SLACK_FRAMES, _SLACK_SECONDS = 2, 0.1
+_HELD_PIXELS = 100_000_000  # about 50 frames of 1080p
+_CAN_SKIP = ("h264", "mpeg2video")  # their "non-reference" frames are needed by no other; not so in HEVC
 
 
-def decode(frames: int, size: int, item: Item) -> np.ndarray:
-    """uint8 RGB (T, size, size, 3): `frames` evenly spaced frames, or all of a shorter video."""
-    if item.kind is Kind.IMAGES:
-        paths = item.frame_paths()
-        return np.stack([_read_image(paths[i], size) for i in _picks(len(paths), frames)])
-    av = import_extra("av", "video")
-    if item.path.stat().st_size == 0:
-        raise InputError("the file is empty")
-    # Absolute, or FFmpeg would take the "12:" of 12:30.mp4 for a protocol.
-    path = str(item.path.absolute())
-    try:
-        with av.open(path, metadata_errors="ignore") as container:
-            expected = _count_packets(container)
-        # Packets nearly always equal frames. Where they do not, the first pass has counted them.
-        for _ in range(2):
-            with av.open(path, metadata_errors="ignore") as container:
-                pixels, decoded = _decode_picks(container, _picks(expected, frames), size)
-            if decoded in (expected, 0):
-                break
-            expected = decoded
-    except av.FFmpegError as error:
-        raise InputError(f"cannot be decoded ({error.strerror})") from error
-    if not pixels:
-        raise InputError("holds no frames")
-    return np.stack(pixels)
+class Decoder:
+    """The frames of one file, as PyAV gives them.
 
+    Where packets do not tell how many frames there are, or with `count`, the file is decoded to find out.
+    The frames that `foresee` expects to be wanted are then held, so that a short clip is decoded only once.
+    """
 
-def _picks(length: int, frames: int) -> list[int]:
-    return centre_frames(np.array([length]), min(length, frames))[0].tolist() if length else []
+    def __init__(self, path: Path, foresee: Callable[[Timeline], Sequence[int]], count: bool = False) -> None:
+        self.path = path
+        with open_video(path) as stream:
+            self.timeline = scan(stream)
+            self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
+        self.damaged = 0
+        """How many packets or frames were met that could not be decoded cleanly."""
+        self._held: dict[int, Any] = {}
+        if count or self.timeline.numbers is None:
+            self._count(set(foresee(self.timeline)))
 
+    def frames(self, wanted: Sequence[int]) -> Iterator[Any]:
+        """Yield the frames of these rising numbers. A lost one is the frame before it, as in a player."""
+        if all(number in self._held for number in wanted):
+            yield from (self._held[number] for number in wanted)
+            return
+        done = 0
+        if self.timeline.numbers is not None:
+            for frame in self._from_keyframes(wanted):
+                done += 1
+                yield frame
+        if done < len(wanted):
+            yield from self._from_start(wanted[done:])
 
-def _video_stream(container: Any) -> Any:
-    if not container.streams.video:
-        raise InputError("cannot be decoded (no video stream was found)")
-    return container.streams.best("video")
+    def _count(self, foreseen: set[int]) -> None:
+        count = 0
+        for frame in self._every_frame(None):
+            if count in foreseen and len(self._held) * frame.width * frame.height < _HELD_PIXELS:
+                self._held[count] = frame
+            count += 1
+        self.timeline = self.timeline.recounted(count)
 
+    def _from_start(self, wanted: Sequence[int]) -> Iterator[Any]:
+        numbers, done, shown = self.timeline.numbers, 0, None
+        for count, frame in enumerate(self._every_frame(numbers)):
+            number = count if numbers is None or frame.pts is None else frame.pts
+            while done < len(wanted) and wanted[done] < number:
+                done += 1
+                yield frame if shown is None else shown
+            shown = frame
+        yield from [shown] * (len(wanted) - done)
 
-def _count_packets(container: Any) -> int:
-    """Count without decoding, and refuse a file that stops before its header says it should."""
-    stream = _video_stream(container)
-    stored = shown = 0
-    end, cut = 0.0, False
-    for packet in container.demux():
-        if not packet.size:
-            continue
-        if packet.stream.index == stream.index:
-            stored, shown, cut = stored + 1, shown + (not packet.is_discard), packet.is_corrupt
-        if (time := packet.dts if packet.pts is None else packet.pts) is not None:
-            end = max(end, float((time + (packet.duration or 0)) * packet.time_base))
-    if container.format.name == "avi":  # FFmpeg shortens a cut AVI's duration to suit its size
-        declared = float(stream.frames * stream.time_base)
-    else:
-        declared = (container.duration or 0) / 1e6
-    slack = max(_SLACK_SECONDS, _SLACK_FRAMES / float(stream.average_rate or 1))
-    if cut or (not 0 < stream.frames <= stored and end < declared - slack):
-        raise InputError(f"truncated: it stops at {end:.2f} s of {declared:.2f} s")
-    return shown
+    def _every_frame(self, numbers: np.ndarray | None) -> Iterator[Any]:
+        self.damaged = decoded = 0
+        with open_video(self.path) as stream:
+            for position, packet in enumerate(packets_of(stream.container, stream)):
+                if numbers is not None:
+                    packet.pts = int(numbers[position])
+                for frame in self._decode(stream, packet):
+                    decoded += 1
+                    yield frame
+            rest = self._decode(stream, None)
+            decoded += len(rest)
+            yield from rest
+        sound = min(decoded, len(self.timeline) - self.damaged)
+        if not decoded or (self.damaged and 2 * sound < len(self.timeline)):
+            raise InputError(f"damaged: most of its {len(self.timeline):,} frames cannot be decoded")
 
+    def _from_keyframes(self, wanted: Sequence[int]) -> Iterator[Any]:
+        """Stop early at anything amiss: damage, a missing frame, or a keyframe that is none."""
+        numbers, keys = self.timeline.numbers, self.timeline.keys
+        assert numbers is not None and keys is not None
+        ends = numbers.argsort()[np.array(wanted) - numbers.min()]
+        starts = keys[np.maximum(np.searchsorted(numbers[keys], wanted, "right") - 1, 0)]
+        needed = np.zeros(ends.max() + 1, bool)
+        for start, end in zip(starts, ends, strict=True):
+            needed[start : end + 1] = True
+        done, entries = 0, set(numbers[starts].tolist())
+        for frame in self._needed_frames(needed, set(ends.tolist())):
+            if self.damaged or frame.pts is None or frame.pts > wanted[done]:
+                return
+            if frame.pts in entries and not frame.key_frame:
+                return
+            if frame.pts == wanted[done]:
+                yield frame
+                done += 1
+                if done == len(wanted):
+                    return
 
-def _decode_picks(container: Any, picks: list[int], size: int) -> tuple[list[np.ndarray], int]:
-    wanted, pixels, decoded = set(picks), [], 0
-    for frame in container.decode(_video_stream(container)):
-        if decoded in wanted:
-            # Both the display matrix and Pillow turn anticlockwise.
-            pixels.append(_centre_square(frame.to_image().rotate(frame.rotation, expand=True), size))
-        decoded += 1
-    return pixels, decoded
+    def _needed_frames(self, needed: np.ndarray, ends: set[int]) -> Iterator[Any]:
+        """Decode each run of `needed` packets. Passing over the others is exact in every container, where
+        FFmpeg's own seeking is not, and costs little beside decoding."""
+        assert self.timeline.numbers is not None
+        with open_video(self.path) as stream:
+            decoder = stream.codec_context
+            for position, packet in zip(
+                range(len(needed)), packets_of(stream.container, stream), strict=False
+            ):
+                if not needed[position]:
+                    continue
+                packet.pts = int(self.timeline.numbers[position])  # the frame comes out with it
+                if decoder.name in _CAN_SKIP:
+                    decoder.skip_frame = "DEFAULT" if position in ends else "NONREF"
+                yield from self._decode(stream, packet)
+                if position + 1 == len(needed) or not needed[position + 1]:
+                    yield from self._decode(stream, None)
+                    decoder.flush_buffers()
 
-
-def _read_image(path: Path, size: int) -> np.ndarray:
-    images, operations = import_extra("PIL.Image", "video"), import_extra("PIL.ImageOps", "video")
-    try:
-        with images.open(path) as image:
-            deep = image.mode.startswith(("I", "F"))  # converting would clip nearly every pixel to white
-            upright = operations.exif_transpose(image).convert("RGB")
-    except (OSError, SyntaxError, ValueError, images.DecompressionBombError) as error:
-        raise InputError(f"{path.name} cannot be decoded ({error})") from error
-    if deep:
-        raise InputError(f"{path.name} has over 8 bits a pixel of grey: convert it to 8")
-    return _centre_square(upright, size)
-
-
-def _centre_square(image: Any, size: int) -> np.ndarray:
-    """Scale the short side to `size` and crop, rounding as torchvision's Resize and CenterCrop do."""
-    width, height = (size * side // min(image.size) for side in image.size)
-    left, top = round((width - size) / 2), round((height - size) / 2)
-    scaled = image.resize((width, height), import_extra("PIL.Image", "video").Resampling.BILINEAR)
-    return np.asarray(scaled.crop((left, top, left + size, top + size)))
+    def _decode(self, stream: Any, packet: Any) -> list[Any]:
+        """The frames that a packet releases, or with None those that the decoder still holds."""
+        try:
+            frames = stream.codec_context.decode(packet)
+        except import_extra("av", "video").FFmpegError:
+            self.damaged += 1
+            return []
+        self.damaged += any(frame.is_corrupt for frame in frames)
+        return frames

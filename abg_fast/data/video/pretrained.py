@@ -1,95 +1,126 @@
-"""Finding a backbone's files, and settling the preprocessing that goes with them."""
+"""Settling which backbone to use, and the preprocessing that goes with it."""
 
 import hashlib
 import json
+import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from abg_fast.data.video.settings import DEFAULT_BACKBONE, DEFAULT_SAMPLED_FRAMES, VideoOptions
+from abg_fast.data.items import fingerprint
+from abg_fast.data.video.architectures import POOLED_WRONGLY_BY_0_1, clip_length
+from abg_fast.data.video.hub import download, loading, processor_settings, weight_files
+from abg_fast.data.video.processors import OwnProcessor
+from abg_fast.data.video.settings import (
+    DEFAULT_BACKBONE,
+    DEFAULT_SAMPLED_FRAMES,
+    PAPER_BACKBONE,
+    VideoOptions,
+)
 from abg_fast.domains.backbone import Backbone
-from abg_fast.errors import InputError, import_extra
+from abg_fast.errors import InputError
+from abg_fast.files import atomic_path
 
 PAPER_IMAGE_SIZE = 224
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # in order of preference
+IMAGENET: tuple[tuple[float, ...], ...] = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # mean, deviation
+CLIP_SPAN = 64  # frames, about 2 s: VideoMAE's 16 at a stride of 4
 
 
 def resolve_backbone(options: VideoOptions, like: Backbone | None) -> tuple[Backbone, Path]:
     """The full record and the model's folder. Flags win over `like`, unless they contradict it."""
-    name = options.backbone or (like.name if like else DEFAULT_BACKBONE)
-    folder = Path(name).expanduser()
+    default = PAPER_BACKBONE if options.paper_backbone else DEFAULT_BACKBONE
+    name = options.backbone or (_locate(like, options) if like else default)
+    recorded = like or Backbone(name)
+    as_in_paper = options.paper_backbone and name == PAPER_BACKBONE
+    preprocessing = options.preprocessing or recorded.preprocessing or ("paper" if as_in_paper else "own")
+    folder = Path(os.path.expanduser(name))  # noqa: PTH111  (Path's raises for an unknown user)
     if folder.is_dir():
         name = str(folder.resolve())
     else:
-        folder = _download(name)
-    if not _weight_files(folder):
+        folder = download(name, with_processor=preprocessing == "own")
+    if not weight_files(folder):
         raise InputError(f"{name} is not a Hugging Face model: it needs config.json and model.safetensors")
-    own = _own_preprocessing(folder)
-    recorded = like or own
     backbone = Backbone(
         name=name,
-        digest=_digest([folder / "config.json", *_weight_files(folder)]),
-        image_size=options.image_size or recorded.image_size or own.image_size,
-        mean=recorded.mean or own.mean,
-        std=recorded.std or own.std,
+        digest=_digest([folder / "config.json", *weight_files(folder)]),
+        image_size=options.image_size or recorded.image_size,
         frames=options.sampled_frames or recorded.frames or DEFAULT_SAMPLED_FRAMES,
+        preprocessing=preprocessing,
+        clip_stride=options.clip_stride or recorded.clip_stride,
     )
-    if like and not backbone.matches(like):
-        raise InputError(
-            f"these videos would be extracted with {backbone}, but the features that they must match came "
-            f"from {like}: give that model with --backbone, at that size"
-        )
+    _check_match(backbone, like)  # first, since other weights may fail in ways that mislead
+    backbone = _with_preprocessing(_with_clips(backbone, read_config(backbone, folder)), folder, recorded)
+    _check_match(backbone, like)
     return backbone, folder
 
 
-def _weight_files(folder: Path) -> list[Path]:
-    if not (folder / "config.json").is_file():
-        return []
-    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in _WEIGHTS)), [])
+def read_config(backbone: Backbone, folder: Path) -> Any:
+    with loading(f"the backbone {backbone.name}") as transformers:
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    if backbone.preprocessing == "0.1" and config.model_type in POOLED_WRONGLY_BY_0_1:
+        raise InputError(
+            f"release 0.1 pooled the output of {backbone.name} ({config.model_type}) wrongly, so its "
+            "features cannot be matched: extract those videos again and train again"
+        )
+    return config
 
 
-def _download(name: str) -> Path:
-    """A copy from an earlier run is used as it is: no network, and no new weights behind an old name."""
-    hub = import_extra("huggingface_hub", "video")
-    failure = "it has no weights"
-    for offline in (True, False):
-        for weights in _WEIGHTS:
-            try:
-                folder = hub.snapshot_download(
-                    name, allow_patterns=["*.json", weights], local_files_only=offline
-                )
-            except (OSError, ValueError) as error:
-                failure = str(error).strip().splitlines()[0]
-                continue
-            if _weight_files(Path(folder)):
-                return Path(folder)
+def remember(backbone: Backbone, options: VideoOptions) -> None:
+    """Records hold no path, so this machine's cache keeps where each local backbone lies."""
+    if backbone.folder:
+        with atomic_path(_note(backbone, options)) as scratch:
+            scratch.write_bytes(os.fsencode(backbone.folder))
+
+
+def _note(backbone: Backbone, options: VideoOptions) -> Path:
+    return options.cache_folder / "backbones" / fingerprint(backbone.digest)
+
+
+def _locate(like: Backbone, options: VideoOptions) -> str:
+    """The name or folder of a recorded backbone. A folder's name is never sent to the hub."""
+    if not like.is_local:
+        return like.name
+    places = [like.folder, like.name]
+    with suppress(FileNotFoundError):
+        places.insert(1, os.fsdecode(_note(like, options).read_bytes()))
+    for place in places:
+        if place and weight_files(Path(place)):
+            return place
     raise InputError(
-        f"the backbone {name} is not a folder and could not be fetched from Hugging Face ({failure}). "
-        "Give a model's name or folder with --backbone"
+        f"the features that these videos must match came from a backbone in a folder named "
+        f"{like.name.removeprefix('./')}: say where it is with --backbone"
     )
 
 
-def _own_preprocessing(folder: Path) -> Backbone:
-    """The size, mean and deviation that the model's makers give, else the paper's."""
-    path = folder / "preprocessor_config.json"
-    config: dict[str, Any] = {}
-    try:
-        with suppress(FileNotFoundError):
-            config = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is not valid JSON ({error})") from error
-    size = (config.get("do_center_crop", True) and config.get("crop_size")) or config.get("size")
-    if isinstance(size, dict):
-        size = size.get("shortest_edge") or size.get("height")
-    mean, std = config.get("image_mean") or IMAGENET_MEAN, config.get("image_std") or IMAGENET_STD
-    if not config.get("do_normalize", True):
-        mean, std = (0.0,) * 3, (1.0,) * 3
-    return Backbone(folder.name, image_size=size or PAPER_IMAGE_SIZE, mean=_rgb(mean), std=_rgb(std))
+def _with_clips(backbone: Backbone, config: Any) -> Backbone:
+    if length := clip_length(config):
+        return replace(backbone, clip_stride=backbone.clip_stride or max(1, CLIP_SPAN // length))
+    if backbone.clip_stride:
+        raise InputError(f"{backbone.name} is an image model, so it takes no --clip-stride")
+    return backbone
 
 
-def _rgb(value: Any) -> tuple[float, ...]:
-    return tuple(value) if isinstance(value, list | tuple) else (value,) * 3
+def _with_preprocessing(backbone: Backbone, folder: Path, recorded: Backbone) -> Backbone:
+    settings = processor_settings(folder)
+    if backbone.preprocessing == "own":
+        size = OwnProcessor(backbone.name, folder, backbone.image_size).size
+        return replace(backbone, image_size=size, processor=fingerprint(json.dumps(settings, sort_keys=True)))
+    size, (mean, std) = PAPER_IMAGE_SIZE, IMAGENET
+    if recorded.mean and recorded.std:
+        mean, std = recorded.mean, recorded.std
+    elif backbone.preprocessing == "0.1" and settings:
+        own = OwnProcessor(backbone.name, folder)
+        size, (mean, std) = own.size, own.statistics or IMAGENET
+    return replace(backbone, image_size=backbone.image_size or size, mean=mean, std=std)
+
+
+def _check_match(backbone: Backbone, like: Backbone | None) -> None:
+    if like and not backbone.matches(like):
+        raise InputError(
+            f"these videos would be extracted with {backbone}, but the features that they must match came "
+            f"from {like}: give that model, with {like.flags()}, or make those features again"
+        )
 
 
 def _digest(paths: list[Path]) -> str:
