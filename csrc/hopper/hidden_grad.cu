@@ -73,8 +73,7 @@ __global__ __launch_bounds__(kHopperThreads,
           if (p < P && h0 + column < H) values.store(out, int64_t(p) * H + h0 + column);
         }
         if (group % 4 == 3) {
-          __syncwarp();  // one lane releases the stage for all
-          ring.release(ring.stage);
+          ring.release_after_reading();
           ring.advance();
         }
       }

@@ -52,6 +52,12 @@ struct Ring {
   __device__ void release(int s) {
     if (threadIdx.x % 32 == 0) ptx::barrier_arrive(empty(s));
   }
+  // For a stage that was read by ordinary loads, which a barrier alone does not order before a copy.
+  __device__ void release_after_reading() {
+    ptx::fence_async();
+    __syncwarp();  // one lane releases the stage for all
+    release(stage);
+  }
 };
 
 // The halves from (row, column) of a box. The swizzle permutes each row's 16-byte pieces.

@@ -36,14 +36,35 @@ __device__ inline void barrier_init(uint32_t barrier) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "n"(arrivals));
 }
 
-// Makes ordinary writes to shared memory visible to the copy engine.
+// Orders this thread's ordinary accesses to shared memory before those of the copy engine.
 __device__ inline void fence_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+// Waits for the phase to end. After 15 s or so it traps, so that a protocol error fails the launch
+// instead of hanging the GPU. It counts changes of the clock's upper word, one every 2^32 cycles: a
+// pause of any length, as under a debugger, then counts as one. A wait that is over reads no clock.
 __device__ inline void barrier_wait(uint32_t barrier, uint32_t parity) {
-  asm volatile(
-      "{ .reg .pred p; W: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra W; }" ::"r"(barrier),
-      "r"(parity)
-      : "memory");
+  constexpr int kMostTicks = 8;
+  asm volatile(R"({
+    .reg .pred p;
+    .reg .u32 ticks, last, now;
+    mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;
+    @p bra DONE;
+    mov.u32 ticks, 0;
+    mov.u32 last, 0;
+  AGAIN:
+    mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;
+    @p bra DONE;
+    mov.u32 now, %%clock_hi;
+    setp.ne.u32 p, now, last;
+    @p add.u32 ticks, ticks, 1;
+    mov.u32 last, now;
+    setp.le.u32 p, ticks, %2;
+    @p bra AGAIN;
+    trap;
+  DONE:
+  })" ::"r"(barrier),
+               "r"(parity), "n"(kMostTicks)
+               : "memory");
 }
 
 __device__ inline void barrier_arrive(uint32_t barrier) {

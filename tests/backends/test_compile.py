@@ -58,6 +58,7 @@ def test_cuda_kernels(capability, tmp_path):
 
         listings = sass.disassemble((tmp_path / "all.cubin").read_bytes(), shutil.which("cuobjdump"))
         assert not [line for listing in listings for line in sass.early_writes(listing)]
+        assert sum("BPT.TRAP" in listing for listing in listings) == 8  # no barrier wait is endless
         # Without their waits, the two kernels that multiply from registers race, in both half types.
         hasty = [listing.replace("WARPGROUP.DEPBAR", "NOP") for listing in listings]
         assert sum(bool(sass.early_writes(listing)) for listing in hasty) == 4

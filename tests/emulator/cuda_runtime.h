@@ -7,6 +7,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <functional>
 #include <stdexcept>
@@ -28,7 +29,7 @@ struct dim3 {
 struct uint2 {
   unsigned x, y;
 };
-enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorLaunchTimeout };
+enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorLaunchTimeout, cudaErrorUnfencedRead };
 enum { cudaFuncAttributeMaxDynamicSharedMemorySize, cudaEnableDefault };
 using cudaStream_t = void*;
 struct cudaLaunchConfig_t {
@@ -59,6 +60,13 @@ inline int thread, threads;
 inline uint64_t progress;
 inline Barrier block_barrier, warp_barriers[32];
 inline std::vector<uint8_t> shared;
+inline cudaError_t status;  // of the launch under way
+
+// Whether a test has asked for this mistake in the kernels, to see that the emulator shows it.
+inline bool planted(const char* fault) {
+  const char* asked = std::getenv("EMULATED_FAULT");
+  return asked && !std::strcmp(asked, fault);
+}
 
 template <class Ready>
 void wait_until(Ready ready) {
@@ -125,6 +133,7 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
 
 inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 inline const char* cudaGetErrorString(cudaError_t error) {
+  if (error == cudaErrorUnfencedRead) return "a stage was released with loads in flight";
   return error == cudaErrorLaunchTimeout ? "deadlock" : "invalid value";
 }
 
@@ -138,11 +147,12 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, Kernel kernel, 
   gridDim = config->grid;
   if (!gridDim.x || !gridDim.y || !gridDim.z || gridDim.y > 65535 || gridDim.z > 65535)
     return cudaErrorInvalidValue;
+  emulator::status = cudaSuccess;
   emulator::body = [&] { kernel(arguments...); };
   for (unsigned b = 0; b < gridDim.x * gridDim.y * gridDim.z; ++b) {
     blockIdx = dim3(b % gridDim.x, b / gridDim.x % gridDim.y, b / gridDim.x / gridDim.y);
     emulator::shared.assign(config->shared_bytes + 16, 0xFF);
     if (!emulator::run_block(config->block)) return cudaErrorLaunchTimeout;
   }
-  return cudaSuccess;
+  return emulator::status;
 }
