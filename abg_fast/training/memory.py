@@ -7,7 +7,7 @@ import torch
 
 from abg_fast.checks import MAX_ROWS
 from abg_fast.devices import device_memory
-from abg_fast.edges.backends import choose_backend
+from abg_fast.edges.backends.choice import choose_backend
 from abg_fast.edges.budget import MATRICES, Plan
 from abg_fast.errors import InputError
 from abg_fast.model.abg import ABG
