@@ -11,7 +11,8 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from abg_fast.edges.backends.cuda_ops import CudaOps
+from abg_fast.edges.backends.cuda import CudaBackend
+from abg_fast.edges.backends.operands import Weight
 from abg_fast.kernels import tiles
 
 
@@ -36,7 +37,7 @@ def launch_all(ops, extra_rows):
                 torch.empty(n * m, h, dtype=dtype),
                 torch.empty(n * m),
             )
-            scoring = torch.empty(2, h), torch.empty(h), logits
+            weight, scoring = Weight(weight), (torch.empty(2, h), torch.empty(h), logits)
             ops.project(source, target, weight, centre, z2, True)
             if m == 640:
                 ops.project(source, target, weight, centre, z2, False)
@@ -58,9 +59,9 @@ def main(capability):
     triton.runtime.driver.set_active(Driver(capability))
     triton.JITFunction.run = compile_only
     tiles.machine_of = lambda device: tiles.Machine(divmod(capability, 10), 100)
-    launch_all(CudaOps(), 0)
+    launch_all(CudaBackend(), 0)
     first = set(compiled)
-    launch_all(CudaOps(), 15)
+    launch_all(CudaBackend(), 15)
     for key, kernel in compiled.items():
         matrix = any(word in kernel.asm["ptx"] for word in ("mma.", "mma_async"))
         facts = {"name": kernel.name, "shared": kernel.metadata.shared, "again": key not in first}

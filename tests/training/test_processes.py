@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from support import ROOT, TINY_FLAGS, assert_exact, assert_same_weights, save_domain
+from cli.words import tiny_flags
+from support import ROOT, assert_exact, assert_same_weights, save_domain
 from training import worker
 
 import abg_fast
@@ -75,7 +76,7 @@ def test_a_resumed_job_ends_as_a_whole_one(job):
     assert [row["step"] for row in read_metrics(job[1] / "dropout/metrics.jsonl")] == [1, 2, 3, 4, 5]
 
 
-def command(tmp_path, *flags):
+def command(tmp_path, *flags, **options):
     data = [save_domain(tmp_path / f"{k}.npz", side) for k, side in enumerate((worker.SOURCE, worker.TARGET))]
     return [
         "-m",
@@ -87,7 +88,7 @@ def command(tmp_path, *flags):
         data[1],
         "--out",
         tmp_path / "run",
-        *TINY_FLAGS,
+        *tiny_flags(**options),
         *flags,
     ]
 
@@ -104,7 +105,7 @@ def children_of(parent):
     ("stop", "message"), [(signal.SIGKILL, "SIGKILL"), (signal.SIGINT, "with a checkpoint")]
 )
 def test_one_process_stopping_stops_the_job(tmp_path, stop, message):
-    process = torchrun(2, *command(tmp_path, "--steps", "1000000", "--global-graph"))
+    process = torchrun(2, *command(tmp_path, "--global-graph", steps=1_000_000))
     while process.poll() is None and not read_metrics(tmp_path / "run/metrics.jsonl"):
         time.sleep(0.05)
     os.kill(max(children_of(process.pid)), stop)
@@ -115,7 +116,7 @@ def test_one_process_stopping_stops_the_job(tmp_path, stop, message):
 @pytest.mark.gpu
 @pytest.mark.parametrize("mode", ["--global-graph", "--no-global-graph"])
 def test_nccl_with_one_process(tmp_path, mode):
-    process = torchrun(1, *command(tmp_path, "--device", "cuda", "--no-report", mode))
+    process = torchrun(1, *command(tmp_path, "--no-report", mode, device="cuda"))
     log = finish(process)
     assert process.returncode == 0, log
     assert abg_fast.load(tmp_path / "run").predict(worker.TARGET).shape == (20, 3)
