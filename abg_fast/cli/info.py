@@ -4,14 +4,13 @@ from dataclasses import asdict, dataclass, field
 from importlib import metadata
 from pathlib import Path
 
-import torch
 from tyro.conf import OmitArgPrefixes, Positional
 
+from abg_fast import __version__
 from abg_fast.data import Backbone, ReadOptions, examine
-from abg_fast.edges.backends import extension
+from abg_fast.edges.backends.overview import describe_machine
 from abg_fast.model import storage
 from abg_fast.model.abg import load
-from abg_fast.sizes import format_bytes
 from abg_fast.training.run_folder import RunFolder
 
 
@@ -50,13 +49,8 @@ def _version(package: str) -> str:
 
 
 def _installation() -> list[str]:
-    lines = [f"{package}: {_version(package)}" for package in ("abg-fast", "torch", "triton")]
-    lines.append(f"CUDA extension: {extension.build_problem() or 'built'}")
-    for index in range(torch.cuda.device_count()):
-        gpu, problem = torch.cuda.get_device_properties(index), extension.problem(index)
-        backend = f"torch, because {problem}" if problem else "cuda"
-        lines.append(f"GPU {index}: {gpu.name}, {format_bytes(gpu.total_memory)}; backend {backend}")
-    return lines if torch.cuda.device_count() else [*lines, "GPU: none; backend torch"]
+    versions = [f"{package}: {_version(package)}" for package in ("torch", "triton")]
+    return [f"abg-fast: {__version__}", *versions, *describe_machine()]
 
 
 def _model(path: Path) -> list[str]:
@@ -69,5 +63,6 @@ def _model(path: Path) -> list[str]:
     }
     if model.context:
         sources, targets = (len(side) // model.config.frames for side in model.context[0][:2])
-        facts["context"] = f"features of {sources} source and {targets} target training videos"
+        held = "the exact features of" if model.context_is_exact else "random stand-ins for"
+        facts["context"] = f"{held} {sources} source and {targets} target training videos"
     return [f"{name}: {value}" for name, value in facts.items()]

@@ -3,6 +3,7 @@
 Loading torch takes seconds, so it waits until Ctrl-C is taken care of.
 """
 
+import argparse
 import importlib
 import io
 import logging
@@ -14,6 +15,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from abg_fast.cli.plugins import import_plugin
 from abg_fast.errors import InputError, TrainingError
 
 log = logging.getLogger("abg_fast")
@@ -25,6 +27,7 @@ COMMANDS = {
     "predict": ("predict", "Predict", "Label videos with a trained model"),
     "evaluate": ("predict", "Evaluate", "Measure a trained model on labelled videos"),
     "compare": ("compare", "Compare", "Train several methods and seeds, and tabulate them"),
+    "export": ("export", "Export", "Write a model as ONNX or a torch.export program"),
     "report": ("report", "Report", "Write a run's report.html"),
     "extract": ("extract", "Extract", "Turn videos into features"),
     "pack": ("pack", "Pack", "Write any input to one memory-mapped file"),
@@ -41,6 +44,7 @@ def parse(name: str, arguments: Sequence[str]) -> Any:
 
     module, kind, _ = COMMANDS[name]
     command = getattr(importlib.import_module(f"{__package__}.{module}"), kind)
+    arguments = _run_plugins(arguments)
     settings: dict[str, Any] = {
         "args": join_repeats(arguments, command),
         "prog": f"abg-fast {name}",
@@ -51,6 +55,16 @@ def parse(name: str, arguments: Sequence[str]) -> Any:
         # Parse again over the preset, so that flags given beside it win.
         parsed = tyro.cli(command, default=parsed.with_preset(), **settings)
     return parsed
+
+
+def _run_plugins(arguments: Sequence[str]) -> list[str]:
+    """Returns the other arguments, which may name the methods that the plugins define."""
+    parser = argparse.ArgumentParser("abg-fast", add_help=False, allow_abbrev=False)
+    parser.add_argument("--plugin", action="append", default=[])
+    found, others = parser.parse_known_args(arguments)
+    for plugin in found.plugin:
+        import_plugin(plugin)
+    return others
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -82,7 +96,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _usage() -> str:
     commands = (f"  {name:9} {purpose}" for name, (*_, purpose) in COMMANDS.items())
-    return "\n".join(["usage: abg-fast COMMAND [--help]", "", *commands])
+    plugin = "--plugin first runs a file or module that defines methods of your own."
+    return "\n".join(["usage: abg-fast COMMAND [--help] [--plugin FILE.py]", "", *commands, "", plugin])
 
 
 def _run(name: str, arguments: Sequence[str]) -> int:
