@@ -17,7 +17,7 @@ from abg_fast.data.video.encoder import Encode, Encoder
 from abg_fast.data.video.footage import Footage, by_file, clips_in, numbers_in
 from abg_fast.data.video.pretrained import remember
 from abg_fast.data.video.selection import Clip
-from abg_fast.data.video.settings import VideoOptions
+from abg_fast.data.video.video_options import VideoOptions
 from abg_fast.domains.backbone import Backbone
 from abg_fast.domains.problems import Problems
 from abg_fast.domains.values import NOT_FINITE

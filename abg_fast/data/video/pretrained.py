@@ -12,7 +12,7 @@ from abg_fast.data.items import fingerprint
 from abg_fast.data.video.architectures import POOLED_WRONGLY_BY_0_1, clip_length
 from abg_fast.data.video.hub import download, loading, processor_settings, weight_files
 from abg_fast.data.video.processors import OwnProcessor
-from abg_fast.data.video.settings import (
+from abg_fast.data.video.video_options import (
     DEFAULT_BACKBONE,
     DEFAULT_SAMPLED_FRAMES,
     PAPER_BACKBONE,

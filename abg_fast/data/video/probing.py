@@ -13,7 +13,7 @@ from abg_fast.data.parallel import read_groups
 from abg_fast.data.video.containers import open_video, packets_of
 from abg_fast.data.video.footage import Footage, by_file, clips_in, numbers_in
 from abg_fast.data.video.selection import Sampling, frames_in
-from abg_fast.data.video.settings import DEFAULT_SAMPLED_FRAMES
+from abg_fast.data.video.video_options import DEFAULT_SAMPLED_FRAMES
 from abg_fast.errors import InputError
 
 WHOLE_UP_TO = 500  # frames. Of a longer video, only those that extraction would take are decoded.
