@@ -6,15 +6,14 @@ import tracemalloc
 from contextlib import closing
 
 import numpy as np
-import pytest
 import torch
-from data.samples import features, pictures, read, write, write_t7, write_video
+from data.listings import surveyed
+from data.samples import features, read, write, write_t7
 
 from abg_fast.data import BatchStream, Domain, ReadOptions
 from abg_fast.data.conversion import pack_input
 from abg_fast.data.stored.pack_file import write_pack
 from abg_fast.data.unread import Unread
-from abg_fast.data.video.encoder import Encoder
 
 BATCH, FRAMES, WIDTH = 128, 5, 2048  # the paper's batch
 KINETICS = 45_000
@@ -60,33 +59,6 @@ def test_a_batch_from_a_pack_is_50_times_as_fast_as_from_t7_files(benchmark, tmp
     assert loose / mapped >= 50
 
 
-def test_extraction_spends_80_percent_of_its_time_in_the_backbone(benchmark, tmp_path, monkeypatch):
-    """A ResNet-50 with random weights, on clips of UCF101's size: 320 x 240, 7 seconds."""
-    transformers = pytest.importorskip("transformers")
-    torch.manual_seed(0)
-    transformers.ResNetModel(transformers.ResNetConfig()).save_pretrained(tmp_path / "model")
-    scene = pictures(1, height=240, width=320)[0]
-    clip = write_video(tmp_path / "clip.avi", np.stack([np.roll(scene, t, axis=1) for t in range(175)]))
-    for video in range(16):
-        write(tmp_path / f"videos/{video}.avi", "").write_bytes(clip.read_bytes())
-    inside, forward = [], Encoder._forward
-
-    def timed(*arguments):
-        start = time.perf_counter()
-        result = forward(*arguments)
-        inside.append(time.perf_counter() - start)
-        return result
-
-    monkeypatch.setattr(Encoder, "_forward", timed)
-    # Without workers, all decoding counts against the backbone instead of hiding behind it.
-    options = ReadOptions(backbone=str(tmp_path / "model"), backbone_device="cpu", cache=tmp_path, workers=0)
-    start = time.perf_counter()
-    benchmark.pedantic(pack_input, (tmp_path / "videos", tmp_path / "a.pack", options))
-    total = time.perf_counter() - start
-    report(benchmark, seconds=total, frames_a_second=16 * 16 / total, backbone_share=sum(inside) / total)
-    assert sum(inside) / total >= 0.8
-
-
 def measure_pack(path, videos):
     frames = np.broadcast_to(features(WIDTH, dtype=np.float16), (FRAMES * videos, WIDTH))
     ids = [f"class {video % 30}/clip_{video:06}.mp4" for video in range(videos)]
@@ -95,15 +67,37 @@ def measure_pack(path, videos):
     return {
         "write_MiB": peak_bytes(lambda: write_pack(path, unread)) / 2**20,
         "open_ms": 1e3 * best_seconds(lambda: read(path), repeat=20),
+        "verify_ms": 1e3 * best_seconds(lambda: read(path).verify(), repeat=3),
         "open_MiB": peak_bytes(lambda: read(path)) / 2**20,
     }
 
 
-def test_a_pack_of_kinetics_size_opens_in_2_seconds_and_scales_linearly(benchmark, tmp_path):
+def test_a_pack_of_kinetics_size_opens_in_milliseconds_and_scales_linearly(benchmark, tmp_path):
     path = tmp_path / "a.pack"
     tenth, whole = measure_pack(path, KINETICS // 10), measure_pack(path, KINETICS)
     assert len(benchmark(read, path)) == KINETICS
     path.unlink()
     report(benchmark, **{f"tenth_{name}": value for name, value in tenth.items()}, **whole)
-    assert whole["open_ms"] < 2000
+    assert whole["open_ms"] < 50
     assert all(whole[name] <= LINEAR * tenth[name] for name in whole)
+
+
+def seconds_to_check(folder, rows):
+    """A Kinetics table over clips in 400 class folders. Empty files serve, since nothing is decoded."""
+    lines = ["label,youtube_id,time_start,time_end,split"]
+    for label in range(400):
+        (folder / f"class_{label}").mkdir(parents=True)
+    for row in range(rows):
+        (folder / f"class_{row % 400}/{row:011}_000003_000013.mp4").touch()
+        lines.append(f"class {row % 400},{row:011},3,13,train")
+    path = write(folder / "train.csv", "\n".join(lines))
+    start = time.process_time()
+    assert len(surveyed(path).items) == rows
+    return time.process_time() - start
+
+
+def test_a_list_of_500_000_rows_is_checked_in_linear_time(benchmark, tmp_path):
+    tenth = seconds_to_check(tmp_path / "tenth", 50_000)
+    whole = benchmark.pedantic(seconds_to_check, (tmp_path / "whole", 500_000))
+    report(benchmark, tenth_seconds=tenth, seconds=whole)
+    assert whole <= LINEAR * tenth

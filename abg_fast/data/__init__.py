@@ -4,7 +4,7 @@ from abg_fast.data.classes.matching import align, class_names_of
 from abg_fast.data.classes.pooling import pool
 from abg_fast.data.footprint import files_read
 from abg_fast.data.options import ReadOptions
-from abg_fast.data.reading import read_domain, read_domains
+from abg_fast.data.reading import Part, read_domain, read_domains
 from abg_fast.data.summary import describe, examine
 from abg_fast.domains.backbone import Backbone
 from abg_fast.domains.batches import Batch, BatchStream
@@ -16,6 +16,7 @@ __all__ = [
     "Batch",
     "BatchStream",
     "Domain",
+    "Part",
     "ReadOptions",
     "align",
     "class_names_of",

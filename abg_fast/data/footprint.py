@@ -1,12 +1,19 @@
 """Every file that reading some inputs touches, so that no output is written over one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from abg_fast.data.items import Kind
+from abg_fast.data.lists import hmdb
+from abg_fast.data.lists.splits import SplitChoice
 from abg_fast.data.options import ReadOptions
 from abg_fast.data.survey import list_videos
 from abg_fast.domains.problems import Problems
+
+
+class _EverySplit(SplitChoice):
+    def choose(self, origin: str, splits: Sequence[str]) -> tuple[str, list[int]]:
+        return origin, list(range(len(splits)))
 
 
 def files_read(paths: Iterable[Path | None], options: ReadOptions) -> Iterator[Path]:
@@ -20,7 +27,8 @@ def files_read(paths: Iterable[Path | None], options: ReadOptions) -> Iterator[P
     ignored = Problems()
     for path in inputs:
         with ignored.catching():
-            listing = list_videos(path, options, ignored)
+            yield from hmdb.split_files(path)
+            listing = list_videos(path, options, _EverySplit(), ignored)
             for item in listing.items if listing else ():
                 yield item.path
                 if item.kind in (Kind.IMAGES, Kind.T7):

@@ -3,8 +3,8 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
 from typing import Literal
@@ -22,7 +22,9 @@ VIDEO_SUFFIXES = (
     ".mjpg",
 )  # fmt: skip
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
-FILE_SUFFIXES = (*VIDEO_SUFFIXES, ".npy")
+TENSOR_SUFFIXES = (".pt", ".pth")
+FILE_SUFFIXES = (*VIDEO_SUFFIXES, ".npy", *TENSOR_SUFFIXES)
+OVERRUN = 0.1  # of a segment's length: annotators round, and decoders differ by a few frames
 _T7_NUMBER = re.compile(r"([0-9]{1,18})\.t7$", re.IGNORECASE)
 
 
@@ -30,6 +32,8 @@ class Kind(Enum):
     VIDEO = "a video file"
     IMAGES = "a folder of images"
     NPY = "a .npy file"
+    TENSOR = "a .pt file"
+    HDF5 = "a data set in an HDF5 file"
     T7 = "a folder of .t7 files"
 
     @property
@@ -45,8 +49,21 @@ class Segment:
     stop: float
     unit: Literal["frames", "seconds"]
 
+    def __post_init__(self) -> None:
+        if self.stop <= self.start:
+            raise InputError(f"{self} hold nothing: the stop must come after the start")
+
     def __str__(self) -> str:
         return f"{self.unit} {self.start:.10g} to {self.stop:.10g}"
+
+    def within(self, length: float) -> "Segment":
+        """Cut to a video of `length` of its unit. To end far beyond that, it must be of another video."""
+        slack = max(1, OVERRUN * (self.stop - self.start))
+        if self.start >= length or (self.start > 0 and self.stop > length + slack):
+            raise InputError(
+                f"{self} listed, {length:.6g} found. If the videos are cut already, add --segments ignore"
+            )
+        return replace(self, stop=min(self.stop, length))
 
 
 @dataclass(frozen=True)
@@ -64,14 +81,13 @@ class Item:
     """How many frames to use, where that is known."""
     segment: Segment | None = None
     """Only a video file's is ever in seconds."""
-
-    @property
-    def frames(self) -> slice:
-        """Which of a folder's frames, or an array's rows, to use."""
-        return slice(int(self.segment.start), int(self.segment.stop)) if self.segment else slice(self.count)
+    member: str = ""
+    """Its data set's name, in an HDF5 file."""
+    names: Sequence[str] = field(default=(), compare=False, repr=False)
+    """A segment's frames in a folder, kept so that the whole folder need not be listed again."""
 
     def frame_paths(self) -> list[Path]:
-        return [self.path / name for name in frame_names(visible(self.path))[self.frames]]
+        return [self.path / name for name in self.names or frames_in(self.path)[: self.count]]
 
 
 @dataclass(frozen=True)
@@ -82,28 +98,76 @@ class Listing:
     items: list[Item]
     labels: np.ndarray | None = None
     class_names: tuple[str, ...] | None = None
+    notes: tuple[str, ...] = ()
+    """What was passed over, for the user to know."""
+    listed: bool = False
+    """Whether someone wrote the labels down, so that they may disagree with the folders."""
+
+    @property
+    def ids(self) -> list[str]:
+        return [item.id for item in self.items]
+
+
+def file_kind(name: str) -> Kind:
+    """FFmpeg goes by content, so any suffix but a feature file's may be a video's."""
+    if name.lower().endswith(TENSOR_SUFFIXES):
+        return Kind.TENSOR
+    return Kind.NPY if name.lower().endswith(".npy") else Kind.VIDEO
+
+
+def frames_in(folder: Path) -> list[str]:
+    return frame_names(visible(folder))
 
 
 def find_item(
-    video_id: str, path: Path, where: str, listed: int | None = None, segment: Segment | None = None
+    video_id: str,
+    path: Path,
+    where: str,
+    listed: int | None = None,
+    segment: Segment | None = None,
+    list_frames: Callable[[Path], list[str]] = frames_in,
 ) -> Item:
-    """Check that a video is there, with the `listed` number of frames."""
+    """Check that a video is there, with the `listed` number of frames or the `segment`."""
     if not path.is_dir():
-        kind = Kind.NPY if path.name.lower().endswith(".npy") else Kind.VIDEO
+        kind = file_kind(path.name)
+        if path.name.lower().endswith((".t7", *IMAGE_SUFFIXES)):
+            raise InputError("this is a single frame: give its folder")
         if listed is not None and kind is Kind.VIDEO:
-            raise InputError("a video file takes one label and no frame count")
+            raise InputError("a video file takes one label and no frame count: give the list a header")
         stamp = stamp_of(path) if segment is None else fingerprint(stamp_of(path), segment)
         return Item(video_id, path, kind, where, stamp, listed, segment)
-    names = frame_names(visible(path))
+    names = list_frames(path)
     if not names:
         raise InputError("the folder holds no images or .t7 files")
-    if listed is not None and listed > len(names):
-        raise InputError(f"{listed} frames listed, {len(names)} found")
-    names = names[:listed]
+    part = frames_used(len(names), listed, segment)
     kind = Kind.T7 if names[0].lower().endswith(".t7") else Kind.IMAGES
     if kind is Kind.T7:
-        _check_numbering(names)
-    return Item(video_id, path, kind, where, stamp_of(path, names), len(names))
+        _check_numbering(names, part)
+    used = names[part]
+    return Item(
+        video_id, path, kind, where, stamp_of(path, used), len(used), segment, names=used if segment else ()
+    )
+
+
+def member_item(
+    video_id: str,
+    path: Path,
+    member: str,
+    where: str,
+    listed: int | None = None,
+    segment: Segment | None = None,
+) -> Item:
+    stamp = fingerprint(stamp_of(path), member, segment)
+    return Item(video_id, path, Kind.HDF5, where, stamp, listed, segment, member)
+
+
+def frames_used(length: int, listed: int | None, segment: Segment | None) -> slice:
+    """Which to use of a folder's frames or an array's rows."""
+    if segment:
+        return slice(int(segment.start), int(segment.within(length).stop))
+    if listed is not None and listed > length:
+        raise InputError(f"{listed} frames listed, {length} found")
+    return slice(0, listed or length)
 
 
 def visible(folder: Path) -> list[os.DirEntry[str]]:
@@ -138,8 +202,12 @@ def fingerprint(*facts: object) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
 
 
-def _check_numbering(names: list[str]) -> None:
-    numbers = [int(match[1]) if (match := _T7_NUMBER.search(name)) else None for name in names]
-    for expected, (number, name) in enumerate(zip(numbers, names, strict=True), 0 if numbers[0] == 0 else 1):
-        if number != expected:
+def _check_numbering(names: list[str], part: slice) -> None:
+    first = 0 if _t7_number(names[0]) == 0 else 1
+    for expected, name in enumerate(names[part], first + part.start):
+        if _t7_number(name) != expected:
             raise InputError(f"frame {expected} is missing: found {name} where img_{expected:05}.t7 belongs")
+
+
+def _t7_number(name: str) -> int | None:
+    return int(match[1]) if (match := _T7_NUMBER.search(name)) else None

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 
 from abg_fast.data.classes.class_file import read_class_file
-from abg_fast.data.classes.matching import feature_conflicts, shifted_numbers, unknown_backbone
+from abg_fast.data.classes.matching import feature_conflicts, number_conflicts, unknown_backbone
 from abg_fast.data.items import Listing, fingerprint
+from abg_fast.data.lists.splits import SplitChoice
 from abg_fast.data.options import ReadOptions
 from abg_fast.data.stored.pack_file import open_pack, write_pack
 from abg_fast.data.survey import Surveyed, survey
@@ -27,13 +29,21 @@ SMALL_FRAMES, SMALL_BYTES = 20_000, 256 << 20
 _DEFAULTS = ReadOptions()
 
 
+class Part(NamedTuple):
+    """An input whose split is chosen by a flag of its own, and never by `ReadOptions.split`."""
+
+    path: str | Path
+    split: str | None
+    flag: str = "--test-split"
+
+
 def read_domain(path: str | Path, options: ReadOptions = _DEFAULTS, like: Backbone | None = None) -> Domain:
     """Read one input. Videos are extracted as `like` records, if it is given."""
     return read_domains([path], options, like)[0]
 
 
 def read_domains(
-    paths: Sequence[str | Path], options: ReadOptions = _DEFAULTS, like: Backbone | None = None
+    paths: Sequence[str | Path | Part], options: ReadOptions = _DEFAULTS, like: Backbone | None = None
 ) -> list[Domain]:
     """Read inputs that are to be used together, reporting the problems of all before any slow work."""
     inputs, encoder = check_inputs(paths, options, like)
@@ -43,7 +53,7 @@ def read_domains(
     for position, found in enumerate(inputs):
         if not isinstance(found, Listing):
             try:
-                domains[position] = found if isinstance(found, Domain) else _load(found, options)
+                domains[position] = load(found, options)
             except InputError as error:
                 failures.append(str(error))
     if failures:
@@ -53,40 +63,64 @@ def read_domains(
             assert encoder is not None
             with _one_at_a_time(found.origin, options):
                 unread = extract(found, encoder, options)
-            domains[position] = replace(_load(unread, options), default_backbone=defaulted)
+            domains[position] = replace(load(unread, options), default_backbone=defaulted)
     if encoder:
         encoder.release()
     return [domains[position] for position in range(len(inputs))]
 
 
 def check_inputs(
-    paths: Sequence[str | Path], options: ReadOptions, like: Backbone | None = None
+    paths: Sequence[str | Path | Part], options: ReadOptions, like: Backbone | None = None
 ) -> tuple[list[Surveyed], Encoder | None]:
     """Survey every input and compare them. The encoder is there if any holds video."""
-    shared, classes, encoder = Problems(), None, None
+    inputs = survey_inputs(paths, options)
+    videos = next((found for found in inputs if isinstance(found, Listing)), None)
+    return inputs, videos and _encoder(videos.origin, _recorded(inputs), options, like)
+
+
+def survey_inputs(paths: Sequence[str | Path | Part], options: ReadOptions) -> list[Surveyed]:
+    """Every check that needs no backbone, with all faults in one message."""
+    shared, classes, common = Problems(), None, SplitChoice(options.split)
     with shared.catching():
         classes = read_class_file(Path(options.classes)) if options.classes else None
-    reports, inputs = [shared], []
-    for path in paths:
+    reports, inputs, choices = [shared], [], [common]
+    for given in paths:
+        path, choice = given, common
+        if isinstance(given, Part):
+            path, choice = given.path, SplitChoice(given.split, given.flag)
+            choices.append(choice)
         reports.append(problems := Problems())
         with problems.catching():
-            found = survey(Path(path), options, classes, problems)
+            found = survey(Path(path), options, choice, classes, problems)  # type: ignore[arg-type]
             if found is not None:
                 inputs.append(found)
             if isinstance(found, Unread) and _is_small(found):
                 inputs[-1] = found.into_memory()
-    features = [x.outline if isinstance(x, Unread) else x for x in inputs if not isinstance(x, Listing)]
-    videos = [found for found in inputs if isinstance(found, Listing)]
-    recorded = next((domain for domain in features if domain.backbone), features[0] if features else None)
-    for domain in features:
-        assert recorded is not None
-        shared.lines += feature_conflicts(domain, recorded.origin, recorded.width, recorded.backbone)
-    shared.lines += shifted_numbers([*features, *videos])
-    if videos and not any(reports):  # it may have to be downloaded
-        encoder = _encoder(videos[0].origin, recorded, options, like)
+    if not any(reports):
+        shared.lines += [line for choice in choices for line in choice.unmet()]
+    shared.lines += _conflicts(inputs)
     if any(reports):
         raise InputError("\n".join(problems.summary() for problems in reports if problems))
-    return inputs, encoder
+    return inputs
+
+
+def _outlines(inputs: Sequence[Surveyed]) -> list[Domain | Listing]:
+    return [found.outline if isinstance(found, Unread) else found for found in inputs]
+
+
+def _recorded(inputs: Sequence[Surveyed]) -> Domain | None:
+    """The features that the other inputs must be like: by choice, some that record their backbone."""
+    features = [found for found in _outlines(inputs) if isinstance(found, Domain)]
+    return next((domain for domain in features if domain.backbone), features[0] if features else None)
+
+
+def _conflicts(inputs: Sequence[Surveyed]) -> list[str]:
+    outlines, recorded = _outlines(inputs), _recorded(inputs)
+    lines = []
+    for found in outlines:
+        if recorded is not None and isinstance(found, Domain):
+            lines += feature_conflicts(found, recorded.origin, recorded.width, recorded.backbone)
+    return lines + number_conflicts(outlines)
 
 
 def _encoder(videos: str, features: Domain | None, options: ReadOptions, like: Backbone | None) -> Encoder:
@@ -108,18 +142,28 @@ def _is_small(unread: Unread) -> bool:
     return len(frames) <= SMALL_FRAMES and frames.nbytes <= SMALL_BYTES
 
 
-def _load(unread: Unread, options: ReadOptions) -> Domain:
-    if _is_small(unread):
-        return unread.into_memory()
-    origin = unread.outline.origin
+def load(found: Domain | Unread, options: ReadOptions) -> Domain:
+    """Into memory, or if it is large into a pack in the cache, which is used again while it is sound."""
+    if isinstance(found, Domain):
+        return found
+    if _is_small(found):
+        return found.into_memory()
+    origin = found.outline.origin
     path = options.cache_folder / "packs" / f"{_key(origin)}.pack"
     with _one_at_a_time(origin, options):
-        with suppress(InputError, FileNotFoundError):
-            packed, stamp = open_pack(path)
-            if stamp == unread.stamp:
-                return replace(unread.outline, frames=packed.frames)
-        write_pack(path, unread)
-        return replace(unread.outline, frames=open_pack(path)[0].frames)
+        if (packed := _cached(path, found)) is None:
+            write_pack(path, found)
+            packed, _ = open_pack(path)
+    return replace(found.outline, frames=packed.frames, offsets=packed.offsets, seal=packed.seal)
+
+
+def _cached(path: Path, unread: Unread) -> Domain | None:
+    with suppress(InputError, FileNotFoundError):
+        packed, stamp = open_pack(path)
+        if stamp == unread.stamp and packed.seal and packed.seal.checksums:
+            packed.verify()
+            return packed
+    return None
 
 
 def _one_at_a_time(origin: str, options: ReadOptions) -> FileLock:

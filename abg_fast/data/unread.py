@@ -1,12 +1,12 @@
 """A domain whose shape is known but whose features are still on disk."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from abg_fast.data.items import fingerprint
+from abg_fast.domains.checksums import CHECKSUM_BYTES, each_video
 from abg_fast.domains.domain import Domain
 from abg_fast.domains.problems import Problems
 from abg_fast.domains.values import stored_type
@@ -24,8 +24,18 @@ class Unread:
     @classmethod
     def of_domain(cls, domain: Domain) -> "Unread":
         """For a domain that is read or mapped already: its own values are its stamps."""
-        stamps = [hashlib.sha256(domain.video(video).data).hexdigest()[:32] for video in range(len(domain))]
-        return cls(domain, stamps, lambda start: map(domain.video, range(start, len(domain))))
+        sums = domain.checksums().hex()
+        stamps = [
+            sums[start : start + 2 * CHECKSUM_BYTES] for start in range(0, len(sums), 2 * CHECKSUM_BYTES)
+        ]
+
+        def read_from(start: int) -> Iterator[np.ndarray]:
+            domain.verify()
+            return (
+                video for _, video in each_video(domain.frames, domain.offsets, range(start, len(domain)))
+            )
+
+        return cls(domain, stamps, read_from)
 
     @property
     def dtype(self) -> np.dtype:

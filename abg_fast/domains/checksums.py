@@ -1,11 +1,11 @@
 """Telling whether a video's features are still the ones that were stored."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from abg_fast.domains.values import NOT_FINITE, stored_type
+from abg_fast.domains.values import CHUNK_VALUES, NOT_FINITE, release_pages, stored_type
 
 CHECKSUM_BYTES = 8
 
@@ -14,6 +14,20 @@ def checksum(video: np.ndarray) -> bytes:
     """Of (T, D) features as a pack would store them."""
     stored = np.ascontiguousarray(video, dtype=stored_type(video.dtype))
     return hashlib.sha256(stored.data).digest()[:CHECKSUM_BYTES]
+
+
+def each_video(
+    frames: np.ndarray, offsets: np.ndarray, positions: Iterable[int]
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Walk possibly mapped videos in bounded memory."""
+    plain, held = np.asarray(frames), 0  # a plain array is sliced faster than a map
+    for position in positions:
+        video = plain[offsets[position] : offsets[position + 1]]
+        yield position, video
+        held += video.size
+        if held > CHUNK_VALUES:
+            release_pages(frames)
+            held = 0
 
 
 class Seal:
@@ -36,9 +50,10 @@ class Seal:
             return
         count = len(self._sound)
         positions = np.arange(count)[videos] if isinstance(videos, slice) else np.unique(videos) % count
-        frames = np.asarray(self._frames)  # a plain array is sliced faster than a map
-        for position in positions[~self._sound[positions]].tolist():
-            if fault := self._fault(position, frames[self._offsets[position] : self._offsets[position + 1]]):
+        for position, video in each_video(
+            self._frames, self._offsets, positions[~self._sound[positions]].tolist()
+        ):
+            if fault := self._fault(position, video):
                 yield position, fault
             else:
                 self._sound[position] = True

@@ -11,11 +11,20 @@ import numpy as np
 import torch
 
 from abg_fast.domains.backbone import Backbone
-from abg_fast.domains.checksums import Seal, checksum
+from abg_fast.domains.checksums import Seal, checksum, each_video
 from abg_fast.domains.names import number_names
 from abg_fast.domains.problems import Problems, some
 from abg_fast.domains.sampling import centre_frames
-from abg_fast.domains.values import NOT_FINITE, as_features, as_numbers, as_numpy, as_video, bad_rows
+from abg_fast.domains.values import (
+    NOT_FINITE,
+    as_features,
+    as_numbers,
+    as_numpy,
+    as_video,
+    bad_rows,
+    release_pages,
+    without_spare_axes,
+)
 from abg_fast.errors import InputError
 
 
@@ -79,7 +88,9 @@ class Domain:
         """One for each video, end to end. A pack carries them; other features are read whole."""
         if self.seal and self.seal.checksums:
             return self.seal.checksums
-        return b"".join(checksum(self.video(video)) for video in range(len(self)))
+        return b"".join(
+            checksum(video) for _, video in each_video(self.frames, self.offsets, range(len(self)))
+        )
 
     def features_digest(self) -> str:
         """Changes with any feature, and with the videos' lengths or order. Packing leaves it as it is."""
@@ -111,7 +122,7 @@ class Domain:
         domain = cls(frames, offsets_of(lengths), [str(row) for row in range(len(lengths))], origin=origin)
         with problems.catching(origin):
             if ids is not None:
-                domain = replace(domain, ids=_distinct(_one_each(ids, len(domain), "ids"), "ids"))
+                domain = replace(domain, ids=_distinct(one_each(ids, len(domain), "ids"), "ids"))
         with problems.catching(origin):
             domain = _labelled(domain, labels, class_names)
         for video in np.unique(np.searchsorted(domain.offsets, bad_rows(frames), side="right") - 1):
@@ -136,11 +147,14 @@ class Domain:
         self.verify(videos)
         starts = self.offsets[videos]
         rows = starts[:, None] + centre_frames(self.offsets[videos + 1] - starts, k)
-        return torch.from_numpy(np.asarray(self.frames[rows], dtype=np.float32))
+        features = np.asarray(self.frames[rows], dtype=np.float32)
+        release_pages(self.frames)
+        return torch.from_numpy(features)
 
     def _positions(self, indices: Any) -> np.ndarray:
-        if not isinstance(indices, slice):
-            indices = as_numpy(indices) if len(indices) else slice(0)
+        if isinstance(indices, slice):
+            return np.arange(*indices.indices(len(self)))
+        indices = as_numpy(indices) if len(indices) else slice(0)
         return np.arange(len(self))[indices]
 
 
@@ -155,13 +169,15 @@ def _end_to_end(features: Any) -> tuple[np.ndarray, np.ndarray]:
             raise InputError(f"the videos differ in width: {some(sorted(widths))}")
         return np.concatenate(videos), np.array([len(video) for video in videos])
     array = as_features(features)
+    if array.ndim > 3:
+        array = array.reshape(len(array), *without_spare_axes(array.shape[1:], 2))
     if array.ndim not in (2, 3):
         raise InputError(f"features must be (videos, frames, width) or (videos, width), not {array.shape}")
     frames = np.ascontiguousarray(array).reshape(-1, array.shape[-1])
     return frames, np.full(len(array), len(frames) // len(array))
 
 
-def _one_each(values: Any, videos: int, what: str) -> np.ndarray:
+def one_each(values: Any, videos: int, what: str) -> np.ndarray:
     array = as_numpy(values)
     if array.shape not in ((videos,), (videos, 1)):
         raise InputError(f"{videos} videos need {videos} {what}, one each, but their shape is {array.shape}")
@@ -183,7 +199,7 @@ def _labelled(domain: Domain, labels: Any, class_names: Any) -> Domain:
     names = None if class_names is None else _distinct(as_numpy(class_names).ravel(), "class names")
     if labels is None:
         return replace(domain, class_names=names)
-    labels = _one_each(labels, len(domain), "labels")
+    labels = one_each(labels, len(domain), "labels")
     if labels.dtype.kind in "USO":
         written = [None if text in ("", "-1") else text for text in _texts(labels)]
         labels, found = number_names(written)

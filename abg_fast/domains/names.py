@@ -13,6 +13,8 @@ _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,18}(\.[0-9]*([eE][+-]?[0-9]{1,2})?)?")
 
 def whole_number(text: str) -> int | None:
     """The value of "3", also as pandas ("3.0") and np.savetxt ("3.0e+00") write it."""
+    if len(text) <= 18 and text.isascii() and text.isdigit():
+        return int(text)
     return int(value) if _WHOLE_NUMBER.fullmatch(text) and (value := Decimal(text)) == int(value) else None
 
 

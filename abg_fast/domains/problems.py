@@ -13,12 +13,17 @@ class Problems:
 
     def __init__(self, lines: Iterable[str] = ()) -> None:
         self.lines = list(lines)
+        self._advice: list[str] = []
 
     def __bool__(self) -> bool:
         return bool(self.lines)
 
     def add(self, line: str) -> None:
         self.lines.append(line)
+
+    def advise(self, line: str) -> None:
+        """A last line, which is shown however many faults come before it."""
+        self._advice.append(line)
 
     @contextmanager
     def catching(self, where: str = "") -> Iterator[None]:
@@ -30,7 +35,8 @@ class Problems:
 
     def summary(self) -> str:
         hidden = len(self.lines) - SHOWN_PER_INPUT
-        return "\n".join(self.lines[:SHOWN_PER_INPUT] + ([f"... and {hidden:,} more"] if hidden > 0 else []))
+        more = [f"... and {hidden:,} more"] if hidden > 0 else []
+        return "\n".join([*self.lines[:SHOWN_PER_INPUT], *more, *self._advice])
 
     def check(self) -> None:
         if self:

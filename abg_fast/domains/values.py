@@ -1,5 +1,7 @@
 """Checks on arrays of features and labels, shared by every reader."""
 
+import mmap
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -37,9 +39,20 @@ def as_features(values: Any) -> np.ndarray:
 def as_video(values: Any) -> np.ndarray:
     """One video's features as (T, D). A vector is a single frame."""
     array = as_features(values)
-    if array.ndim not in (1, 2):
+    shape = without_spare_axes(array.shape, 2)
+    if len(shape) == 3 and {shape[0], shape[1]} & {3, 5, 10}:
+        raise InputError(
+            f"features of shape {array.shape} look like several crops of each frame: save their mean, as "
+            f"(frames, width), with features.mean(axis=N) where axis N holds the crops"
+        )
+    if len(shape) not in (1, 2):
         raise InputError(f"one video's features must be (frames, width), not {array.shape}")
-    return np.atleast_2d(array)
+    return np.atleast_2d(array.reshape(shape))
+
+
+def without_spare_axes(shape: tuple[int, ...], expected: int) -> tuple[int, ...]:
+    """Where there are more axes than expected, drop those of length 1, as pooling and batching leave them."""
+    return shape if len(shape) <= expected else tuple(size for size in shape if size != 1) or (1,)
 
 
 def stored_type(dtype: np.dtype) -> np.dtype:
@@ -47,10 +60,25 @@ def stored_type(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float16 if dtype == np.float16 else np.float32)
 
 
-def row_chunks(frames: np.ndarray) -> list[slice]:
+def row_chunks(frames: np.ndarray) -> Iterator[slice]:
     """Slices that walk a possibly mapped (rows, D) array in bounded memory."""
     step = max(1, CHUNK_VALUES // frames.shape[1])
-    return [slice(start, start + step) for start in range(0, len(frames), step)]
+    for start in range(0, len(frames), step):
+        yield slice(start, start + step)
+        release_pages(frames)
+
+
+def release_pages(frames: np.ndarray) -> None:
+    """Stop what was read of a mapped file from counting as this process's memory. It stays cached."""
+    owner: Any = frames
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    if (
+        isinstance(owner.base, mmap.mmap)
+        and getattr(owner, "mode", None) == "r"
+        and hasattr(mmap, "MADV_DONTNEED")
+    ):
+        owner.base.madvise(mmap.MADV_DONTNEED)
 
 
 def bad_rows(frames: np.ndarray) -> np.ndarray:

@@ -100,3 +100,27 @@ def test_an_unmarked_title_over_bare_names_is_refused(tmp_path, title):
     with pytest.raises(InputError, match=r"line 1.*looks like a title"):
         read_class_file(write(tmp_path / "a.txt", f"{title}\nwalk\nrun\n"))
     assert read_class_file(write(tmp_path / "b.txt", "ride bike\nwalk\nrun\n")).names[0] == "ride bike"
+
+
+@pytest.mark.parametrize(
+    ("text", "ids"),
+    [
+        ('[\n "run",\n "walk, fast"\n]', None),
+        ('[["run"], ["walk,", "fast"]]', None),
+        ('{\n"walk, fast": "1",\n"run": "0"\n}', (0, 1)),
+        ('{"walk, fast": 7, "run": 3}', (3, 7)),
+        ('{"id2label": {"10": "walk, fast", "9": "run"}}', (9, 10)),
+        ('[{"name": "walk, fast", "id": 2}, {"name": "run", "id": 1}]', (1, 2)),
+        ("id,name\n0,run\n1,walk, fast", (0, 1)),
+        ("Verbs\n\nName;ID\nwalk, fast;2\nrun;1", (1, 2)),
+        ("verb_id,class_key,verbs\n0,run,\"['run', 'jog']\"\n1,\"walk, fast\",['walk']", (0, 1)),
+    ],
+)
+@pytest.mark.parametrize("name", ["classes.json", "classes.txt"])
+def test_json_and_tables_give_the_same_classes(tmp_path, name, text, ids):
+    path = write(tmp_path / name, text)
+    if name.endswith(".json") and text[0] not in "[{":
+        with pytest.raises(InputError, match="line 1 is not valid JSON"):
+            read_class_file(path)
+    else:
+        assert (read_class_file(path).names, read_class_file(path).ids) == (("run", "walk, fast"), ids)

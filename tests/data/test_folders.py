@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from data.samples import features, names_of, read, refusal, write, write_npy, write_t7
+from data.listings import surveyed
+from data.samples import features, names_of, pictures, read, refusal, write, write_npy, write_t7, write_video
+
+from abg_fast.data import ReadOptions, examine
 
 
 def test_class_folders_of_npy_files(tmp_path):
@@ -66,7 +69,7 @@ def test_every_fault_among_feature_files_is_named(tmp_path):
     ("files", "cause"),
     [
         (["notes.txt"], "holds no videos"),
-        (["train/run/a.mp4", "train/run/a.jpg"], "too deep to tell its class"),
+        (["ucf/run/a.mp4", "ucf/run/a.jpg"], "too deep to tell its class"),
         (["run/a.mp4", "run/a.npy"], "mixes video"),
         (["run/a.mp4", "run/b/1.jpg"], "both files (run/a.mp4) and folders of frames (run/b)"),
     ],
@@ -75,3 +78,43 @@ def test_ambiguous_folders_are_refused(tmp_path, files, cause):
     for name in files:
         write(tmp_path / name, "")
     assert cause in refusal(tmp_path)
+
+
+def test_what_a_folder_holds_besides_videos_is_named(tmp_path, caplog):
+    write_npy(tmp_path / "a.npy", features(1, 2))
+    for name in ("labels.csv", "b.npy.bak", "Thumbs.db", ".DS_Store"):
+        write(tmp_path / name, "text")
+    assert len(read(tmp_path)) == 1
+    assert "passed over what is not video: b.npy.bak, labels.csv. If labels.csv lists" in caplog.text
+
+
+def test_any_container_in_a_folder_is_a_video(tmp_path):
+    for name in ("a/1.MTS", "a/2.3gp", "b/1.gif", "c/1.ts"):
+        write(tmp_path / name, "")
+    write_video(tmp_path / "c/2.mp4", pictures(3)).rename(tmp_path / "c/2.camera")
+    assert names_of(surveyed(tmp_path)) == ["a", "a", "b", "c", "c"]
+
+
+@pytest.mark.parametrize("inner", ["", "run/"])
+def test_folders_called_train_and_test_are_splits(tmp_path, inner):
+    for split in ("train", "Test"):
+        write_npy(tmp_path / f"{split}/{inner}a.npy", features(1, 2))
+    write(tmp_path / "annotations/notes.txt", "")
+    assert "holds the splits test, train: choose with --split" in refusal(tmp_path)
+    domain = read(tmp_path, split="test")
+    assert (list(domain.ids), domain.class_names) == ([f"Test/{inner}a.npy"], ("run",) if inner else None)
+
+
+def test_one_class_called_train_is_a_class(tmp_path):
+    for name in ("bus", "train"):
+        write_npy(tmp_path / name / "a.npy", features(1, 2))
+    assert names_of(read(tmp_path)) == ["bus", "train"]
+
+
+def test_info_checks_videos_without_a_backbone(tmp_path):
+    write_video(tmp_path / "a.mp4", pictures(50))
+    write(tmp_path / "b.mp4", "not a video")
+    path = write(tmp_path / "l.csv", "path,start_time,end_time,label\na,0,1,run\na,1,1.4,walk\nb,0,1,run\n")
+    text, problems = examine(path, ReadOptions(backbone=str(tmp_path / "no backbone")))
+    assert "videos    2\nframes    35 (10 to 25 a video)\nseconds   1.4" in text
+    assert problems == 1 and "line 4" in text

@@ -3,13 +3,12 @@ import io
 
 import numpy as np
 import pytest
+from data.listings import objection, parse
 from data.samples import features, names_of, read, refusal, write, write_npy, write_t7
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from abg_fast.data.lists import lines
-from abg_fast.data.lists.list_file import read_list
-from abg_fast.domains.problems import Problems
 from abg_fast.errors import InputError
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=60)
@@ -19,15 +18,8 @@ ENDS = st.sampled_from(["\n", "\r\n", "\n\n", " \r\n"])
 HEADS = st.sampled_from(["", "\ufeff", "\n"])
 
 
-def parse(path, root=None):
-    problems = Problems()
-    listing = read_list(path, root, problems)
-    problems.check()
-    return listing
-
-
-def listed(path, root=None):
-    listing = parse(path, root)
+def listed(path):
+    listing = parse(path)
     return [(item.id, int(label)) for item, label in zip(listing.items, listing.labels, strict=True)]
 
 
@@ -157,6 +149,7 @@ def test_all_problems_come_at_once_with_file_line_and_cause(tmp_path):
         "list.txt line 5: nan: img_00002.t7 holds NaN, infinity or a value too large for float32",
         "list.txt line 6: expected `path frames label` as on the other lines, found 'good 7'",
         "list.txt line 7: good: labelled 1 here but 0 on line 1",
+        "list.txt: to go on without the 1 not there, add --skip-missing",
     ]
 
 
@@ -167,7 +160,7 @@ def test_all_problems_come_at_once_with_file_line_and_cause(tmp_path):
         ("Run/a.avi 3 5\n", "takes one label and no frame count"),
         ("frames 1\n", "equals each folder's number of frames"),
         ("frames 0 1\n", "0 frames listed"),
-        ("path,split\nRun/a.avi,train\n", "line 1: is one of split the label?"),
+        ("path,kind\nRun/a.avi,jog\n", "line 1: is one of kind the label? Name it with --label-column"),
         ("Run/a.avi,0\nRun/b.avi,1\nWalk/a.avi,l\n", "the label l is not a whole number"),
         ("Run/a.avi 12345678\n", "the label 12345678 is not a whole number from 0 to 99,999"),
         ("My clips\nRun/a.avi 0\nRun/b.avi 0\n", "line 1: expected `path label`"),
@@ -179,7 +172,7 @@ def test_all_problems_come_at_once_with_file_line_and_cause(tmp_path):
 )
 def test_ambiguous_lists_are_refused(clips, text, cause):
     write(clips / "frames/1.jpg", "")
-    assert cause in refusal(write(clips / "list.txt", text))
+    assert cause in objection(write(clips / "list.txt", text))
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])

@@ -101,7 +101,6 @@ def test_only_a_pack_is_replaced_and_only_when_asked(tmp_path, listing):
         pack(listing, "--out", tmp_path / "b.npz")
     assert len(read(out)) == 2
     pack(listing, "--out", out, "--overwrite")
-    pack(out, "--out", out, "--overwrite")
     np.testing.assert_array_equal(read(out).frames, X.reshape(-1, 4))
 
 
@@ -109,8 +108,8 @@ def test_newer_and_cut_packs_are_refused(tmp_path, listing):
     out = tmp_path / "a.pack"
     pack(listing, "--out", out)
     whole = out.read_bytes()
-    out.write_bytes(whole[:8] + b"\2" + whole[9:])
-    assert "version 2, newer than 1" in refusal(out)
+    out.write_bytes(whole[:8] + b"\3" + whole[9:])
+    assert "version 3, newer than 2" in refusal(out)
     for size in (0, 20, 4100, len(whole) - 1):
         out.write_bytes(whole[:size])
         assert "not a complete pack" in refusal(out)

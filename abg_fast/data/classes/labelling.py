@@ -23,8 +23,10 @@ def apply_class_file(
     messages. `folders` names each listed video's folder: when all are classes, as in UCF101's
     splits, they label a list that has no labels and show whether numbers count from 0 or 1.
     """
-    found = [classes.index.find(folder) for folder in folders]
-    by_folder = np.array(found, dtype=np.int64) if found and None not in found else None
+    found = {folder: classes.index.find(folder) for folder in set(folders)}
+    by_folder = (
+        np.array([found[folder] for folder in folders]) if found and None not in found.values() else None
+    )
     if labels is None:
         return by_folder
     known = labels >= 0

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from abg_fast.data.classes.folder_evidence import clashing_numbers, numbers_by_folder
 from abg_fast.data.items import Listing
 from abg_fast.domains.backbone import Backbone
 from abg_fast.domains.domain import Domain
@@ -63,27 +64,33 @@ def feature_conflicts(domain: Domain, other: str, width: int, backbone: Backbone
     if domain.width != width:
         conflicts.append(f"{domain.origin} has features of width {domain.width}, but {other} has {width}")
     if domain.backbone and backbone and not domain.backbone.matches(backbone):
+        remedy = (
+            f"{domain.origin} again with {backbone.flags()}" if backbone.digest else "both with one backbone"
+        )
         conflicts.append(
             f"{domain.origin} has features from {domain.backbone}, but {other} from {backbone}: "
-            "extract both with one backbone"
+            f"extract {remedy}"
         )
     if domain.default_backbone and backbone is None:
         conflicts.append(unknown_backbone(domain.origin, other))
     return conflicts
 
 
-def shifted_numbers(inputs: Sequence[Domain | Listing]) -> list[str]:
-    """Without names, labels 1 to n beside labels 0 to n - 1 would all be matched one off."""
-    spans = {}
-    for found in inputs:
-        if found.class_names is None and found.labels is not None and (found.labels >= 0).any():
-            spans[int(found.labels[found.labels >= 0].min()), int(found.labels.max())] = found.origin
-    return [
+def number_conflicts(inputs: Sequence[Domain | Listing]) -> list[str]:
+    """Where inputs without class names show that one number does not mean one class."""
+    numbered = [
+        (found.origin, found.ids, found.labels)
+        for found in inputs
+        if found.class_names is None and found.labels is not None and (found.labels >= 0).any()
+    ]
+    spans = {(int(labels[labels >= 0].min()), int(labels.max())): origin for origin, _, labels in numbered}
+    shifted = [
         f"{origin} has labels 1 to {high} but {spans[0, high - 1]} has 0 to {high - 1}: number both alike, "
         "or pack each with its own --classes"
         for (low, high), origin in spans.items()
         if low == 1 and high > 1 and (0, high - 1) in spans
     ]
+    return shifted or clashing_numbers(numbered)
 
 
 def unknown_backbone(videos: str, features: str) -> str:
@@ -102,6 +109,10 @@ def _match_classes(domain: Domain, used: list[int], names: Sequence[str]) -> tup
         matches = {label: found for label in used if (found := index.find(own[label])) is not None}
     elif None not in numbers:
         matches = {label: numbers.index(label) for label in used if label in numbers}
+    elif (shown := numbers_by_folder(domain, names)) is not None:
+        if isinstance(shown, str):
+            return {}, shown
+        matches = shown
     elif used and used[0] > 0:
         return {}, (
             f"its labels are numbers from {used[0]} to {used[-1]} and the source's classes are names, so "
@@ -110,5 +121,6 @@ def _match_classes(domain: Domain, used: list[int], names: Sequence[str]) -> tup
     else:
         matches = {label: label for label in used if label < len(names)}
     if lacking := [own[label] if own else label for label in used if label not in matches]:
-        return matches, f"the source lacks the class {some(lacking)}; it has {some(names)}"
+        advice = ": name its numbers with --classes" if own and None not in numbers else ""
+        return matches, f"the source lacks the class {some(lacking)}; it has {some(names)}{advice}"
     return matches, ""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from abg_fast.data.classes.matching import feature_conflicts, shifted_numbers
+from abg_fast.data.classes.matching import feature_conflicts, number_conflicts
 from abg_fast.domains.domain import Domain, offsets_of
 from abg_fast.domains.names import NameIndex
 from abg_fast.domains.problems import Problems
@@ -20,7 +20,7 @@ def pool(sources: Sequence[Domain]) -> Domain:
     if len(sources) == 1:
         return sources[0]
     first = next((source for source in sources if source.backbone), sources[0])
-    problems = Problems(shifted_numbers(sources))
+    problems = Problems(number_conflicts(sources))
     for source in sources:
         problems.lines += feature_conflicts(source, first.origin, first.width, first.backbone)
     problems.check()

@@ -1,67 +1,158 @@
-"""Finding the videos in a folder: flat, or in one folder for each class."""
+"""Finding the videos in a folder or an HDF5 file: flat or by class, and perhaps by split above that."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from abg_fast.data.items import FILE_SUFFIXES, Listing, find_item, frame_names, visible
+from abg_fast.data.items import (
+    FILE_SUFFIXES,
+    IMAGE_SUFFIXES,
+    Item,
+    Listing,
+    find_item,
+    frame_names,
+    member_item,
+    visible,
+)
+from abg_fast.data.lists.list_file import read_labels
+from abg_fast.data.lists.splits import SplitChoice, split_folders
+from abg_fast.data.progress import shown
+from abg_fast.data.stored.hdf5 import video_members
+from abg_fast.data.video.probing import holds_video
 from abg_fast.domains.names import natural_key, number_names
-from abg_fast.domains.problems import Problems
+from abg_fast.domains.problems import Problems, some
 from abg_fast.errors import InputError
+
+_LITTER = ("thumbs.db", "desktop.ini")
+TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".list", ".lst")
+_NEVER_VIDEO = (*TEXT_SUFFIXES, *IMAGE_SUFFIXES, ".t7", ".npz", ".pack", ".md", ".xml", ".wav")
 
 
 class _Found(NamedTuple):
+    top: Path
+    """The folder that holds the classes."""
     parts: tuple[str, ...]
-    """The path from the top folder."""
     holds: str
-    """One of "file", "frames", or "nothing" for a folder with neither."""
+    """One of "file", "frames", "nothing" for a folder with neither, or "other" for what is no video."""
+
+    @property
+    def path(self) -> Path:
+        return self.top.joinpath(*self.parts)
 
 
-def scan_folder(top: Path, problems: Problems) -> Listing:
-    found = list(_walk(top, ()))
-    if any(entry.holds == "file" for entry in found):
-        videos = [entry.parts for entry in found if entry.holds == "file"]
-        spare = [entry.parts for entry in found if entry.holds == "frames"]
-        if spare:
-            raise InputError(
-                f"{top} holds both files ({'/'.join(videos[0])}) and folders of frames "
-                f"({'/'.join(spare[0])}): move one kind out, or list the videos in a text file"
-            )
-    else:
-        # An empty folder among folders of frames is a video that lost its frames.
-        depths = {len(entry.parts) for entry in found if entry.holds == "frames"}
-        videos = [entry.parts for entry in found if len(entry.parts) in depths]
-    if not videos:
-        raise InputError(
-            f"{top} holds no videos: expected {' '.join(FILE_SUFFIXES)} files, or folders of images or "
-            ".t7 files, directly inside it or in class folders"
-        )
+def scan_folder(top: Path, choice: SplitChoice, problems: Problems) -> Listing:
+    origin, found = _walk_splits(top, choice)
+    videos = _videos(top, found)
     items, classes = [], []
-    for parts in videos:
-        path = top.joinpath(*parts)
-        with problems.catching(str(path)):
-            items.append(find_item("/".join(parts) or top.resolve().name, path, str(path)))
-            classes.append(parts[0] if len(parts) == 2 else None)
-    if not any(classes):
-        return Listing(str(top), items)
-    empty = [entry.parts[0] for entry in found if entry.holds == "nothing" and len(entry.parts) == 1]
-    return Listing(str(top), items, *number_names(classes, unused=empty))
+    for video in shown(videos, f"Checking {origin}"):
+        with problems.catching(str(path := video.path)):
+            name = "/".join(path.parts[len(top.parts) :]) or top.resolve().name
+            items.append(find_item(name, path, str(path)))
+            classes.append(video.parts[0] if len(video.parts) == 2 else None)
+    unused = set(found).difference(videos)
+    empty = {entry for entry in unused if entry.holds == "nothing" and len(entry.parts) == 1 and any(classes)}
+    passed = [str(entry.path.relative_to(top)) for entry in found if entry in unused and entry not in empty]
+    labels = number_names(classes, [entry.parts[0] for entry in empty]) if any(classes) else (None, None)
+    return Listing(origin, items, *labels, notes=_passed_over(origin, passed))
+
+
+def scan_hdf5(path: Path, choice: SplitChoice, problems: Problems) -> Listing:
+    """Groups stand for folders."""
+    members, spare = video_members(path)
+    origin, start = str(path), 0
+    tops = dict.fromkeys(member.parts[0] for member in members)
+    if all(len(member.parts) > 1 for member in members) and len(split_folders(tops)) == len(tops):
+        origin, chosen = choice.choose(origin, [member.parts[0] for member in members])
+        members, start = [members[position] for position in chosen], 1
+    items: list[Item] = []
+    for member in members:
+        name = "/".join(member.parts)
+        if len(member.parts) > start + 2:
+            raise InputError(
+                f"{path}: {name} lies too deep to tell its class: list the videos, with --root {path}"
+            )
+        items.append(member_item(name, path, member.dataset, f"{path}: {name}"))
+    classes = [member.parts[start] if len(member.parts) == start + 2 else None for member in members]
+    notes = _passed_over(origin, spare)
+    if any(member.label for member in members):
+        return Listing(
+            origin,
+            items,
+            *read_labels(items, [member.label for member in members], problems),
+            notes,
+            listed=True,
+        )
+    return (
+        Listing(origin, items, *number_names(classes), notes)
+        if any(classes)
+        else Listing(origin, items, notes=notes)
+    )
+
+
+def _passed_over(origin: str, names: Sequence[str]) -> tuple[str, ...]:
+    if not names:
+        return ()
+    note = f"{origin}: passed over what is not video: {some(names, 5)}"
+    if lists := [name for name in names if name.lower().endswith(TEXT_SUFFIXES)]:
+        note += f". If {lists[0]} lists the videos, give it in place of the folder"
+    return (note,)
+
+
+def _walk_splits(top: Path, choice: SplitChoice) -> tuple[str, list[_Found]]:
+    entries = sorted(visible(top), key=lambda entry: natural_key(entry.name))
+    splits = split_folders(entry.name for entry in entries if entry.is_dir())
+    if not splits:
+        return str(top), list(_walk(top, ()))
+    origin, chosen = choice.choose(str(top), splits)
+    others = [entry for entry in entries if entry.name not in splits]
+    if stray := next((entry.name for entry in others if not entry.is_dir() and _is_video(entry)), None):
+        raise InputError(f"{top / stray} is in no split: move it into one of {some(splits)}")
+    found = [_Found(top, (entry.name,), "other") for entry in others]
+    return origin, found + [entry for position in chosen for entry in _walk(top / splits[position], ())]
+
+
+def _videos(top: Path, found: list[_Found]) -> list[_Found]:
+    files = [entry for entry in found if entry.holds == "file"]
+    folders = [entry for entry in found if entry.holds == "frames"]
+    if files and folders:
+        raise InputError(
+            f"{top} holds both files ({'/'.join(files[0].parts)}) and folders of frames "
+            f"({'/'.join(folders[0].parts)}): move one kind out, or list the videos in a text file"
+        )
+    if not files and not folders:
+        others = [entry.path.name for entry in found if entry.holds == "other"]
+        raise InputError(
+            f"{top} holds no videos{f', only {some(others, 3)}' if others else ''}: expected "
+            "video, .npy or .pt files, or folders of images or .t7 files, directly inside it or in class folders"
+        )
+    # An empty folder among folders of frames is a video that lost its frames.
+    depths = {len(entry.parts) for entry in folders}
+    return files or [entry for entry in found if entry.holds != "other" and len(entry.parts) in depths]
 
 
 def _walk(top: Path, parts: tuple[str, ...]) -> Iterator[_Found]:
-    entries = visible(top.joinpath(*parts))
+    entries = [entry for entry in visible(top.joinpath(*parts)) if entry.name.lower() not in _LITTER]
     folders = {entry.name for entry in entries if entry.is_dir()}
-    files = {entry.name for entry in entries if entry.name.lower().endswith(FILE_SUFFIXES)} - folders
+    files = {entry.name for entry in entries if entry.name not in folders and _is_video(entry)}
     if len(parts) == 2 and (files or (folders and not frame_names(entries))):
         raise InputError(
             f"{top.joinpath(*parts, min(files or folders))} lies too deep to tell its class: give a folder "
             f"that holds the class folders, such as {top / parts[0]}, or list the videos in a text file"
         )
+    frames: set[str] = set()
     if len(parts) == 2 or not (files or folders):
-        yield _Found(parts, "frames" if frame_names(entries) else "nothing")
-        return
-    for name in sorted(files | folders, key=natural_key):
-        if name in files:
-            yield _Found((*parts, name), "file")
-        else:
+        frames, folders = set(frame_names(entries)), set()
+        yield _Found(top, parts, "frames" if frames else "nothing")
+    for name in sorted({entry.name for entry in entries} - frames, key=natural_key):
+        if name in folders:
             yield from _walk(top, (*parts, name))
+        elif name in files or not name.startswith("flow_"):  # optical flow, beside the frames
+            yield _Found(top, (*parts, name), "file" if name in files else "other")
+
+
+def _is_video(entry: os.DirEntry[str]) -> bool:
+    name = entry.name.lower()
+    if name.endswith(FILE_SUFFIXES):
+        return True
+    return not name.endswith(_NEVER_VIDEO) and entry.is_file() and holds_video(Path(entry.path))

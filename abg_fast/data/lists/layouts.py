@@ -1,103 +1,120 @@
-"""The ways in which a list's lines may split into path, frame count and label."""
+"""The ways in which a list's lines may split into a path and what is said about it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from abg_fast.data.items import FILE_SUFFIXES
-from abg_fast.data.lists.columns import (
-    COUNT_HEADINGS,
-    DELIMITERS,
-    LABEL_HEADINGS,
-    PATH_HEADINGS,
-    cells,
-    heading,
-)
-from abg_fast.data.lists.lines import Line
+from abg_fast.data.lists.columns import DELIMITERS, cells
+from abg_fast.data.lists.splits import is_split
 from abg_fast.domains.names import whole_number
 
-HEADER_SEARCH = 10  # lines: a spreadsheet's title rows may come first
+_UNBRACKETED = str.maketrans("", "", "[]")
 
 
 class Row(NamedTuple):
+    """One video's cells, as written."""
+
     path: str
     frames: str | None = None
     label: str | None = None
+    split: str | None = None
+    name: str | None = None
+    """A segment's own id."""
+    group: str | None = None
+    """A folder that may hold the video: its participant, in EPIC-KITCHENS."""
+    start_frames: str | None = None
+    stop_frames: str | None = None
+    start_seconds: str | None = None
+    stop_seconds: str | None = None
+    duration: str | None = None
+    serial: str | None = None
+    """The row's own number."""
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Columns are "path", "frames", "label", or "" for one that is ignored."""
+    """Each column is a field of `Row`, "template" for a label with brackets, or "" if it plays no part."""
 
     columns: tuple[str, ...]
     delimiter: str | None = None
-    """None for spaces, which may also occur in the path."""
-    header: int = 0
-    """The header's line number; 0 without one."""
+    """None for spaces, which may also occur in the path or the label."""
+    header: int | None = None
+    """The header's line number."""
+    guessed: bool = True
+    """Whether only the cells show that a line is in this layout: no header or flag says so."""
     fault: str = ""
     """Why a list in this layout, though recognised, cannot be used."""
 
     def split(self, text: str) -> Row | None:
         """None if the line is not in this layout."""
-        values = self._cells(text) if self.delimiter else self._words(text.strip())
+        values = self.cut(text)
         if values is None:
             return None
-        row = Row(**{role: value for role, value in zip(self.columns, values, strict=True) if role})
-        return row if row.path and (row.frames is None or whole_number(row.frames) is not None) else None
+        fields = {role: value for role, value in zip(self.columns, values, strict=True) if role}
+        if "template" in fields:
+            fields["label"] = fields.pop("template").translate(_UNBRACKETED)
+        row = Row(**fields)
+        if not row.path or any(n is not None and whole_number(n) is None for n in (row.frames, row.serial)):
+            return None
+        return None if self.guessed and row.split is not None and not is_split(row.split) else row
 
-    def _cells(self, text: str) -> list[str] | None:
-        values, width = cells(text, self.delimiter or ","), len(self.columns)
-        if any(values[width:]) or (len(values) < width and not self.header):
+    def cut(self, text: str) -> list[str] | None:
+        return self._cells(text, self.delimiter) if self.delimiter else self._words(text.strip())
+
+    def _cells(self, text: str, delimiter: str) -> list[str] | None:
+        values, width = cells(text, delimiter), len(self.columns)
+        if any(values[width:]) or (len(values) < width and self.header is None):
             return None
         return (values + [""] * width)[:width]
 
     def _words(self, text: str) -> list[str] | None:
-        words = text.rsplit(maxsplit=len(self.columns) - 1)
-        if len(words) == len(self.columns) and all(whole_number(word) is not None for word in words[1:]):
+        """Spare words go to the path, but to a label that is a name."""
+        words = _stretched(text, len(self.columns), self.columns.index("path"))
+        if words is None or "label" not in self.columns:
             return words
-        return _file_and_name(text) if self.columns == ("path", "label") else None
+        label = self.columns.index("label")
+        if whole_number(words[label]) is not None:
+            return words
+        if self.columns[:2] == ("path", "label"):
+            start, *rest = text.rsplit(maxsplit=len(self.columns) - 2)
+            if named := _file_and_name(start):
+                return [*named, *rest]
+        return None if self.guessed else _stretched(text, len(self.columns), label)
 
     def __str__(self) -> str:
         return f"`{(self.delimiter or ' ').join(column or '...' for column in self.columns)}`"
 
 
 _FOUR_COLUMNS = (
-    "four columns are ambiguous (an offset and a count, or a count and two labels): "
-    "write `folder count label` or `path label`"
+    "four columns are ambiguous (a start and a count, a start and a stop, or a count and two labels): "
+    "add a header, such as `path start_frame num_frames label`"
 )
-_PLAIN = [("path", "frames", "label"), ("path", "label")]
+_USUAL = [
+    ("path", "frames", "label"),
+    ("path", "label", "split"),
+    ("path", "split"),
+    ("path", "label"),
+]
 
 
-def candidate_layouts(lines: list[Line]) -> Iterator[Layout]:
+def headerless_layouts() -> Iterator[Layout]:
     """Every layout worth trying, the more specific first."""
-    for number, text in lines[:HEADER_SEARCH]:
-        tables = [(cells(text, delimiter), delimiter) for delimiter in DELIMITERS]
-        names, delimiter = max(tables, key=lambda table: len(table[0]))
-        if layout := _from_header(names, delimiter, number) or _from_header(text.split(), None, number):
-            yield layout
-            break
     for separator in (*DELIMITERS, None):
-        yield Layout(("path", "", "frames", "label"), separator, fault=_FOUR_COLUMNS)
-        yield from (Layout(columns, separator) for columns in _PLAIN)
+        yield Layout(("path", "serial", "frames", "label"), separator, fault=_FOUR_COLUMNS)
+        yield from (Layout(columns, separator) for columns in _USUAL)
     yield Layout(("path",))
-    for separator in DELIMITERS:
-        yield Layout(("path",), separator)
+    yield from (Layout(("path",), separator) for separator in DELIMITERS)
+    for separator in (*DELIMITERS, None):
+        yield Layout(("serial", "label", "path"), separator)  # ARID
         yield Layout(("label", "path"), separator)
 
 
-def _from_header(names: list[str], delimiter: str | None, number: int) -> Layout | None:
-    headings = [heading(name) for name in names]
-    columns = [""] * len(names)
-    for role, known in (("path", PATH_HEADINGS), ("label", LABEL_HEADINGS), ("frames", COUNT_HEADINGS)):
-        if best := next((name for name in known if name in headings), None):
-            columns[headings.index(best)] = role
-    if "path" not in columns or (delimiter is None and tuple(columns) not in _PLAIN):
-        return None
-    unknown = [name for name, column in zip(names, columns, strict=True) if name and not column]
-    fault = ""
-    if "label" not in columns and any(heading(name) not in PATH_HEADINGS for name in unknown):
-        fault = f"is one of {', '.join(unknown)} the label? Call that column `label`, or add an empty one"
-    return Layout(tuple(columns), delimiter, number, fault)
+def _stretched(text: str, count: int, long: int) -> list[str] | None:
+    """`count` cells, all of one word but the one at `long`."""
+    *before, rest = text.split(maxsplit=long) or [""]
+    words = [*before, *rest.rsplit(maxsplit=count - long - 1)]
+    return words if len(words) == count else None
 
 
 def _file_and_name(text: str) -> list[str] | None:

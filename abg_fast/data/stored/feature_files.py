@@ -1,21 +1,23 @@
-"""Features kept as one .npy file a video, or one .t7 file a frame."""
+"""Features kept as one .npy file, .pt file or HDF5 data set a video, or one .t7 file a frame."""
 
-import pickle
-import warnings
 from collections import Counter
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from abg_fast.data.items import Item, Kind, Listing
+from abg_fast.data.items import Item, Kind, Listing, frames_used
 from abg_fast.data.parallel import read_each
+from abg_fast.data.progress import shown
 from abg_fast.data.stored.arrays import map_npy
+from abg_fast.data.stored.hdf5 import open_member
+from abg_fast.data.stored.torch_files import load_tensors
 from abg_fast.data.unread import Unread
 from abg_fast.domains.domain import Domain, offsets_of
-from abg_fast.domains.problems import Problems, cause
+from abg_fast.domains.problems import Problems, some
 from abg_fast.domains.values import NOT_FINITE, as_features, as_video, bad_rows, stored_type
 from abg_fast.errors import InputError
 
@@ -23,9 +25,9 @@ from abg_fast.errors import InputError
 def survey_features(listing: Listing, workers: int | None, problems: Problems) -> Unread | None:
     """Learn each video's shape from a header or a first frame. Videos at fault are left out."""
     items, widths, dtypes = {}, {}, set()
-    for position, item in enumerate(listing.items):
+    for position, item in enumerate(shown(listing.items, f"Measuring {listing.origin}")):
         with problems.catching(item.where):
-            sample = _map_video(item) if item.kind is Kind.NPY else load_t7(item.frame_paths()[0])[None]
+            sample = load_t7(item.frame_paths()[0])[None] if item.kind is Kind.T7 else _map_video(item)
             items[position] = replace(item, count=item.count or len(sample))
             widths[position] = sample.shape[1]
             dtypes.add(stored_type(sample.dtype))
@@ -57,33 +59,43 @@ def survey_features(listing: Listing, workers: int | None, problems: Problems) -
 
 def load_t7(path: Path) -> np.ndarray:
     """One frame's (D,) features, saved by `torch.save` in the old or the zip format."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about pickle protocols, once for each file
-            tensor = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError:
-        raise InputError(f"{path.name} is damaged or holds more than a tensor, and is never run") from None
-    except Exception as error:  # a cut file ends in any of a dozen types
-        raise InputError(f"{path.name} cannot be loaded ({cause(error).splitlines()[0]})") from error
+    tensor = load_tensors(path)
     if not isinstance(tensor, torch.Tensor) or tensor.is_sparse or tensor.squeeze().ndim > 1:
         found = tuple(tensor.shape) if isinstance(tensor, torch.Tensor) else type(tensor).__name__
         raise InputError(f"{path.name} must hold one dense vector, not {found}")
     return as_features(tensor).ravel()
 
 
-def _map_video(item: Item) -> np.ndarray:
+def _map_video(item: Item, values: bool = False) -> np.ndarray:
+    """The item's (T, D) features. Without `values`, only their shape and type can be relied on."""
+    if item.kind is Kind.HDF5:
+        with open_member(item.path, item.member) as dataset:
+            blank = as_video(np.broadcast_to(np.zeros((), dataset.dtype), dataset.shape))
+            part = frames_used(len(blank), item.count, item.segment)
+            if not values:
+                return blank[part]
+            return as_video(dataset[part]) if dataset.ndim == 2 else as_video(dataset[()])[part]
     try:
-        video = as_video(map_npy(item.path))
+        video = as_video(
+            map_npy(item.path) if item.kind is Kind.NPY else _one_tensor(load_tensors(item.path))
+        )
     except InputError as error:
         raise InputError(str(error).removeprefix(f"{item.path} ")) from error
-    if item.count is not None and item.count > len(video):
-        raise InputError(f"{item.count} frames listed, {len(video)} found")
-    return video[: item.count]
+    return video[frames_used(len(video), item.count, item.segment)]
+
+
+def _one_tensor(saved: Any) -> torch.Tensor:
+    if isinstance(saved, dict) and len(saved) == 1:
+        (saved,) = saved.values()
+    if not isinstance(saved, torch.Tensor) or saved.layout != torch.strided:
+        found = f"the keys {some(saved)}" if isinstance(saved, dict) else type(saved).__name__
+        raise InputError(f"one video's file must hold one dense tensor, not {found}")
+    return saved
 
 
 def _read_video(width: int, dtype: np.dtype, item: Item) -> np.ndarray:
-    if item.kind is Kind.NPY:
-        video, names = np.array(_map_video(item)), None
+    if item.kind is not Kind.T7:
+        video, names = np.array(_map_video(item, values=True)), None
     else:
         paths = item.frame_paths()
         frames, names = [load_t7(path) for path in paths], [path.name for path in paths]

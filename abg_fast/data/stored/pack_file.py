@@ -2,28 +2,31 @@
 
 bytes 0 to 7      ABGPACK and a line feed
 8 to 31           three little-endian uint64: the format's version, the index's start, its length
+32 to 63          the SHA-256 of bytes 0 to 31 and the index; zeros in version 1
 from 4096         the frames, row after row, as little-endian float16 or float32
-then              the index, in JSON
+then              the index, in JSON, which since version 2 has a checksum of each video
 """
 
+import hashlib
 import json
 import os
 import struct
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
-from filelock import FileLock
 
 from abg_fast.data.unread import Unread
 from abg_fast.domains.backbone import Backbone
+from abg_fast.domains.checksums import CHECKSUM_BYTES, Seal, checksum
 from abg_fast.domains.domain import Domain, offsets_of
 from abg_fast.errors import InputError
-from abg_fast.files import PARTIAL_SUFFIX, write_text
+from abg_fast.files import PARTIAL_SUFFIX
 
-VERSION = 1
+VERSION = 2
 _MAGIC = b"ABGPACK\n"
 _HEADER = struct.Struct("<8sQQQ")
+_UNSIGNED = bytes(32)
 _FRAMES_START = 4096
 
 
@@ -33,22 +36,13 @@ def is_pack(path: Path) -> bool:
 
 
 def open_pack(path: Path) -> tuple[Domain, str]:
-    """The domain, and the stamp of the features that it was packed from."""
+    """The domain, and the stamp of the features that it was packed from. Only the index is read."""
     try:
         with path.open("rb") as file:
-            magic, version, start, length = _HEADER.unpack(file.read(_HEADER.size))
-            if magic != _MAGIC:
-                raise ValueError("it does not begin as one")
-            if version > VERSION:
-                raise InputError(
-                    f"{path} is a pack of version {version}, newer than {VERSION}: upgrade abg-fast"
-                )
-            if (size := os.fstat(file.fileno()).st_size) != start + length:
-                raise ValueError(f"{size:,} bytes instead of {start + length:,}")
-            file.seek(start)
-            index = json.loads(file.read(length))
+            index, start = _read_index(path, file)
             offsets, dtype = offsets_of(index["lengths"]), np.dtype(index["dtype"])
-            _check_index(index, dtype, start)
+            checksums = bytes.fromhex(index["checksums"]) if "checksums" in index else None
+            _check_index(index, dtype, start, checksums)
             frames = np.memmap(file, dtype, "r", _FRAMES_START, (int(offsets[-1]), index["width"]))
         labels, names, backbone = index["labels"], index["class_names"], index["backbone"]
         return Domain(
@@ -59,6 +53,7 @@ def open_pack(path: Path) -> tuple[Domain, str]:
             None if names is None else tuple(names),
             None if backbone is None else Backbone.from_dict(backbone),
             str(path),
+            seal=Seal(frames, offsets, checksums),
         ), index["stamp"]
     except InputError:
         raise
@@ -66,44 +61,79 @@ def open_pack(path: Path) -> tuple[Domain, str]:
         raise InputError(f"{path} is not a complete pack ({error}): copy or pack it again") from error
 
 
+def _read_index(path: Path, file: BinaryIO) -> tuple[dict[str, Any], int]:
+    """The index, and where it starts."""
+    header, signature = file.read(_HEADER.size), file.read(len(_UNSIGNED))
+    magic, version, start, length = _HEADER.unpack(header)
+    if magic != _MAGIC:
+        raise ValueError("it does not begin as one")
+    if version > VERSION:
+        raise InputError(f"{path} is a pack of version {version}, newer than {VERSION}: upgrade abg-fast")
+    if (size := os.fstat(file.fileno()).st_size) != start + length:
+        raise ValueError(f"{size:,} bytes instead of {start + length:,}")
+    file.seek(start)
+    text = file.read(length)
+    if signature != (_UNSIGNED if version == 1 else _signature(header, text)):
+        raise ValueError("its index is damaged")
+    return json.loads(text), start
+
+
+def _signature(header: bytes, index: bytes) -> bytes:
+    return hashlib.sha256(header + index).digest()
+
+
 def write_pack(path: Path, unread: Unread) -> None:
     """Stream a domain into a pack, carrying on from where an interrupted attempt stopped.
 
-    The pack grows under a hidden name and gets its header last. A plan beside it lists the videos
-    that it is being made from, so those that were written and have not changed are kept.
+    The pack grows under a hidden name and gets its header last. A journal beside it has the stamp and
+    checksum of each video written, so those that are unchanged at both ends are kept. The caller must
+    be the only writer of `path`.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    growing, plan, lock = (
-        path.with_name(f".{path.name}{part}") for part in (PARTIAL_SUFFIX, f".plan{PARTIAL_SUFFIX}", ".lock")
-    )
-    domain = unread.outline
-    ends = _FRAMES_START + domain.offsets * domain.width * unread.dtype.itemsize
-    steps = [f"{stamp} {end} {unread.dtype}" for stamp, end in zip(unread.stamps, ends[1:], strict=True)]
-    with FileLock(lock):
-        growing.touch()
-        with growing.open("rb+") as file:
-            written = int(np.searchsorted(ends[1:], growing.stat().st_size, side="right"))
-            done = _common_start(plan.read_text().split("\n") if plan.exists() else [], steps[:written])
-            file.write(bytes(_FRAMES_START))
-            file.truncate(ends[done])
-            file.seek(ends[done])
-            write_text(plan, "\n".join(steps))
-            for video in unread.videos(done):
-                file.write(video.data)
-                file.flush()
-            length = file.write(json.dumps(_index(unread)).encode())
-            file.seek(0)
-            file.write(_HEADER.pack(_MAGIC, VERSION, ends[-1], length))
+    growing, journal = (path.with_name(f".{path.name}{part}{PARTIAL_SUFFIX}") for part in ("", ".plan"))
+    ends = _FRAMES_START + unread.outline.offsets * unread.outline.width * unread.dtype.itemsize
+    growing.touch()
+    journal.touch()
+    with growing.open("rb+") as file, journal.open("rb+") as log:
+        file.write(bytes(_FRAMES_START))
+        checksums = _already_written(file, log, unread, ends)
+        for position, video in enumerate(unread.videos(len(checksums)), len(checksums)):
+            checksums.append(checksum(video))
+            file.write(video.data)
             file.flush()
-            os.fsync(file.fileno())
-        growing.replace(path)
-        plan.unlink()
-    lock.unlink(missing_ok=True)
+            log.write(_journal_line(unread, position, checksums[-1]))
+            log.flush()
+        index = json.dumps(_index(unread) | {"checksums": b"".join(checksums).hex()}).encode()
+        header = _HEADER.pack(_MAGIC, VERSION, ends[-1], len(index))
+        file.write(index)
+        file.seek(0)
+        file.write(header + _signature(header, index))
+        file.flush()
+        os.fsync(file.fileno())
+    growing.replace(path)
+    journal.unlink()
 
 
-def _common_start(old: list[str], new: list[str]) -> int:
-    pairs = enumerate(zip(old, new, strict=False))
-    return next((position for position, (a, b) in pairs if a != b), min(len(old), len(new)))
+def _already_written(file: BinaryIO, log: BinaryIO, unread: Unread, ends: np.ndarray) -> list[bytes]:
+    """The checksums of the leading videos that can be kept. Both files are cut off after those."""
+    checksums: list[bytes] = []
+    logged = 0
+    for position, (size, line) in enumerate(zip(np.diff(ends).tolist(), log, strict=False)):
+        if len(stored := file.read(size)) < size:
+            break
+        found = checksum(np.frombuffer(stored, unread.dtype))
+        if line != _journal_line(unread, position, found):
+            break
+        checksums.append(found)
+        logged += len(line)
+    for each, end in ((file, int(ends[len(checksums)])), (log, logged)):
+        each.seek(end)
+        each.truncate()
+    return checksums
+
+
+def _journal_line(unread: Unread, position: int, found: bytes) -> bytes:
+    return f"{unread.stamps[position]} {unread.dtype} {found.hex()}\n".encode()
 
 
 def _index(unread: Unread) -> dict[str, Any]:
@@ -120,12 +150,13 @@ def _index(unread: Unread) -> dict[str, Any]:
     }
 
 
-def _check_index(index: dict[str, Any], dtype: np.dtype, start: int) -> None:
+def _check_index(index: dict[str, Any], dtype: np.dtype, start: int, checksums: bytes | None) -> None:
     lengths = index["lengths"]
     if (
         dtype not in (np.float16, np.float32)
         or min(lengths) < 1
         or _FRAMES_START + sum(lengths) * index["width"] * dtype.itemsize != start
         or not len(lengths) == len(index["ids"]) == len(index["labels"] or lengths)
+        or (checksums is not None and len(checksums) != CHECKSUM_BYTES * len(lengths))
     ):
         raise ValueError("its index does not describe its frames")
