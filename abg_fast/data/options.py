@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from abg_fast.data.video.settings import VideoOptions
+from abg_fast.data.video.video_options import VideoOptions
 from abg_fast.errors import InputError
 
 
