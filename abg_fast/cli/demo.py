@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from abg_fast.data import Domain
+from abg_fast.training.config import TrainConfig
 from abg_fast.training.run_folder import RunFolder
 from abg_fast.training.trainer import train
 
@@ -45,6 +46,7 @@ class Demo:
     """Sets the clips and the runs."""
 
     def run(self) -> int:
+        config = TrainConfig(width=64, batch_size=32, steps=self.steps, seed=self.seed)
         print(
             f"The data is synthetic: {_VIDEOS} clips a domain of drifting stripes, "
             f"{_PIXELS} x {_PIXELS} pixels, at {_CLASSES} angles.\n"
@@ -57,15 +59,6 @@ class Demo:
             for folder in folders.values():
                 RunFolder(folder).check()
             for method, folder in folders.items():
-                result = train(
-                    source,
-                    target,
-                    folder,
-                    method=method,
-                    width=64,
-                    batch_size=32,
-                    steps=self.steps,
-                    seed=self.seed,
-                )
+                result = train(source, target, folder, config, method=method)
                 print(f"{method} target accuracy: {result.accuracy:.1f}%")
         return 0

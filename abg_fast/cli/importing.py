@@ -15,9 +15,9 @@ from abg_fast.errors import InputError
 from abg_fast.model import authors
 from abg_fast.model.abg import ABG
 from abg_fast.training.config import Execution
-from abg_fast.training.results import draw_videos
 from abg_fast.training.run_folder import RunFolder
 from abg_fast.training.scores import score
+from abg_fast.training.task import draw_videos, tame_videos
 
 
 @dataclass
@@ -79,7 +79,10 @@ class Import:
         backbone = source.backbone or target.backbone
         model.backbone = backbone.to_dict() if backbone else None
         source = align(source, model.class_names, model.in_features, backbone)
-        drawn = [side.select(draw_videos(side, self.batch_size, self.seed)) for side in (source, target)]
+        drawn = [
+            side.select(draw_videos(tame_videos(side), self.batch_size, self.seed))
+            for side in (source, target)
+        ]
         out = model.set_context(*drawn, exact=self.exact_context)
 
         assumed = {name: value for name, value in found.assumed.items() if name not in options}

@@ -1,6 +1,7 @@
 """`abg-fast train`."""
 
 import logging
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from abg_fast.cli.shared import exit_status
@@ -28,17 +29,29 @@ class Train(TrainingInputs):
 
     def run(self) -> int:
         folder = RunFolder(self.out)
-        if is_leader():
-            folder.check(self.resume, self.overwrite)
-        source, target, test = self.domains()
+        with folder.reserved(self.resume, self.overwrite, self.files()) if is_leader() else nullcontext():
+            return self._train(folder)
+
+    def _train(self, folder: RunFolder) -> int:
+        source, target, test = self.domains(folder.recorded() if self.resume else None)
         result = train(
-            source, target, self.out, self.config, test=test, resume=self.resume, overwrite=self.overwrite
+            source,
+            target,
+            self.out,
+            self.config,
+            test=test,
+            init_from=self.init_from,
+            resume=self.resume,
+            overwrite=self.overwrite,
         )
         if not result.summary:
             return 0
         for name in ("target", "test"):
             if scores := result.summary.get(name):
                 print(f"{name} accuracy: {scores['accuracy']:.1f}% of {scores['videos']} videos")
+        if (estimate := result.summary.get("estimated_accuracy")) is not None:
+            score = result.summary["label_free_score"]
+            print(f"without labels: score {score:.3f}, accuracy roughly {estimate:.0f}%")
         print(f"model: {folder.model}\npredictions: {folder.predictions}")
         if self.report:
             try:

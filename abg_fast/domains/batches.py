@@ -12,10 +12,8 @@ from abg_fast.domains.sampling import random_frames
 from abg_fast.domains.values import row_chunks
 from abg_fast.errors import InputError
 
-# Source and target may each take this much of what is free, which leaves over half for the model.
-RESIDENT_SHARE = 0.25
 PREFETCHED = 3
-_SHUFFLE, _FRAMES = range(2)
+_SHUFFLE, _FRAMES, _WEIGHTED = range(3)
 
 
 class Batch(NamedTuple):
@@ -30,7 +28,8 @@ class BatchStream:
 
     Batch n depends only on `seed`, n and the videos' lengths, so `start=n` resumes exactly.
     `share` picks this process's rows of each batch. With `resident` the whole domain is copied to
-    the device, by default where it fits on a GPU; otherwise a thread gathers batches ahead.
+    the device; otherwise a thread gathers batches ahead. `among` limits the batches to the videos at
+    those positions, and with `chances`, one for each of those, they are drawn independently.
     """
 
     def __init__(
@@ -42,13 +41,18 @@ class BatchStream:
         device: torch.device | str,
         start: int = 0,
         share: slice = slice(None),
-        resident: bool | None = None,
+        resident: bool = False,
+        among: np.ndarray | None = None,
+        chances: np.ndarray | None = None,
     ) -> None:
-        if min(len(domain), batch_size, frames) < 1:
+        self._among = np.arange(len(domain)) if among is None else among
+        if min(len(self._among), batch_size, frames) < 1:
             raise InputError(
-                f"{domain.origin}: cannot draw {batch_size} videos of {frames} frames from {len(domain)}"
+                f"{domain.origin}: cannot draw {batch_size} videos of {frames} frames from {len(self._among)}"
             )
-        self.batch_size = min(batch_size, len(domain))
+        domain.verify()
+        self.batch_size = min(batch_size, len(self._among))
+        self._cumulative = None if chances is None else chances.cumsum()[:-1] / chances.sum()
         self._domain, self._frames, self._share, self._next = domain, frames, share, start
         self._lengths = domain.lengths
         # np.take would copy a strided array whole, for every batch.
@@ -60,8 +64,6 @@ class BatchStream:
         # NumPy pads entropy with zeros: without the length, seeds 1 and (1, 0) would be one stream.
         self._entropy = [len(seeds), *(part % 2**64 for part in seeds)]
         self._shuffled: tuple[int, np.ndarray] = (-1, np.empty(0))
-        if resident is None:
-            resident = self._pin and self._host.nbytes <= RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
         self._resident = self._upload() if resident else None
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="abg-batches")
         self._ahead: deque[tuple[Future[np.ndarray], torch.Tensor, np.ndarray]] = deque()
@@ -89,16 +91,23 @@ class BatchStream:
 
     def _shuffle(self, epoch: int) -> np.ndarray:
         if self._shuffled[0] != epoch:
-            self._shuffled = epoch, self._rng(_SHUFFLE, epoch).permutation(len(self._domain))
+            self._shuffled = epoch, self._rng(_SHUFFLE, epoch).permutation(self._among)
         return self._shuffled[1]
+
+    def _videos(self, number: int) -> np.ndarray:
+        if self._cumulative is not None:
+            draws = self._rng(_WEIGHTED, number).random(self.batch_size)
+            return self._among[self._cumulative.searchsorted(draws, side="right")]
+        epoch, first = divmod(number * self.batch_size, len(self._among))
+        videos = self._shuffle(epoch)[first : first + self.batch_size]
+        if short := self.batch_size - len(videos):
+            videos = np.concatenate([videos, self._shuffle(epoch + 1)[:short]])
+        return videos
 
     def _draw(self) -> tuple[np.ndarray, np.ndarray]:
         """This share of the next batch: its videos (B,) and the rows of their frames (B, K)."""
         number, self._next = self._next, self._next + 1
-        epoch, first = divmod(number * self.batch_size, len(self._domain))
-        videos = self._shuffle(epoch)[first : first + self.batch_size]
-        if short := self.batch_size - len(videos):
-            videos = np.concatenate([videos, self._shuffle(epoch + 1)[:short]])
+        videos = self._videos(number)
         within = random_frames(self._lengths[videos], self._frames, self._rng(_FRAMES, number))
         rows = self._domain.offsets[videos, None] + within
         return videos[self._share].copy(), rows[self._share].copy()

@@ -24,9 +24,16 @@ def _path(folder: Path, step: int) -> Path:
     return folder / f"step-{step:010d}.safetensors"
 
 
-def save(folder: Path, step: int, model: nn.Module, momenta: Mapping[str, Tensor]) -> None:
+def save(
+    folder: Path,
+    step: int,
+    model: nn.Module,
+    momenta: Mapping[str, Tensor],
+    guidance: Mapping[str, Tensor] | None = None,
+) -> None:
     """Older checkpoints are removed only once this one is whole."""
     tensors = prefixed("weights", model.state_dict()) | prefixed("momenta", momenta)
+    tensors |= prefixed("guidance", guidance or {})
     path = _path(folder, step)
     try:
         FORMAT.write(path, tensors, {"step": step})
@@ -39,32 +46,32 @@ def save(folder: Path, step: int, model: nn.Module, momenta: Mapping[str, Tensor
         old.unlink()
 
 
-def restore(folder: Path, model: nn.Module) -> tuple[int, dict[str, Tensor]]:
-    """Load the newest whole checkpoint into `model`. Returns its step and momenta, or 0 and none."""
+def restore(folder: Path, model: nn.Module) -> tuple[int, dict[str, Tensor], dict[str, Tensor]]:
+    """Load the newest whole checkpoint into `model`. Returns its step, momenta and guidance, if any."""
     paths = saved(folder)
     for path in reversed(paths):
         try:
-            step, weights, momenta = _read(path, model)
+            step, tensors = _read(path, model)
         except DamagedFile as error:
             log.warning("Passing over a checkpoint: %s", error)
             continue
-        model.load_state_dict(weights)
+        model.load_state_dict(under("weights", tensors))
         log.info("Resuming after step %d.", step)
-        return step, momenta
+        return step, under("momenta", tensors), under("guidance", tensors)
     if paths:
         raise InputError(f"every checkpoint in {folder} is damaged; start again with --overwrite")
-    return 0, {}
+    return 0, {}, {}
 
 
-def _read(path: Path, model: nn.Module) -> tuple[int, dict[str, Tensor], dict[str, Tensor]]:
+def _read(path: Path, model: nn.Module) -> tuple[int, dict[str, Tensor]]:
     """Checked against the model too, since format 1 has no checksum."""
     tensors, header = FORMAT.read(path)
-    step, weights, momenta = header.get("step"), under("weights", tensors), under("momenta", tensors)
+    step = header.get("step")
     if not isinstance(step, int) or path != _path(path.parent, step):
         raise FORMAT.damaged(path, f"it says that it is of step {step}")
     expected = prefixed("weights", model.state_dict()) | prefixed("momenta", dict(model.named_parameters()))
     found, wanted = ({(name, x.shape) for name, x in named.items()} for named in (tensors, expected))
-    misfits = sorted(name for name, _ in found ^ wanted)
+    misfits = sorted(name for name, _ in found ^ wanted if not name.startswith("guidance/"))
     if misfits:
         raise FORMAT.damaged(path, f"{misfits[0]} is missing, or does not fit this run's model")
-    return step, weights, momenta
+    return step, tensors

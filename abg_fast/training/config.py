@@ -1,15 +1,19 @@
 """Everything that can be set about a run. Each field is also a flag, and its docstring the help."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from abg_fast.checks import MAX_ROWS, check_count
 from abg_fast.declared import Options
-from abg_fast.edges.backends import Backend
+from abg_fast.edges.backends.catalogue import Backend
 from abg_fast.errors import InputError
 from abg_fast.model.methods import find_method
+from abg_fast.model.registry import Method
 from abg_fast.model.settings import Architecture, LossWeights
 from abg_fast.sizes import parse_bytes
+
+AUTO = "auto"
+_MAX_SEED = 2**63 - 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +63,7 @@ class Schedule(Options):
     clip_norm: float = 20.0
     """The largest gradient norm."""
     balance_classes: bool = True
-    """Weight the source's classes by inverse frequency."""
+    """Weight the source's classes by inverse frequency; with auto, draw them in the target's mix."""
     seed: int = 0
     """Sets the weights, batches, dropout and revealed labels."""
     precision: Literal["auto", "bfloat16", "float32", "float64"] = "auto"
@@ -70,6 +74,7 @@ class Schedule(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("batch_size", self.batch_size, least=2, most=MAX_ROWS)
+        check_count("seed", self.seed, least=0, most=_MAX_SEED)
         check_count("epochs", self.epochs, most=1 << 30)
         check_count("steps", 1 if self.steps is None else self.steps, most=1 << 30)
         if self.labelled_share > 1:
@@ -84,15 +89,73 @@ class Schedule(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainConfig(Upkeep, Execution, LossWeights, Schedule, Architecture):
-    """How to train."""
+class Automatic(Options):
+    """Only the method auto reads these."""
+
+    base_method: str = "abg"
+    neighbour_weight: float = 1.0
+    """With auto: the weight of agreement with a target video's nearest neighbours."""
+    pilot_weight: float = 1.0
+    """With auto: the weight of agreement with the pilots' vote."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settled(Upkeep, Execution, Automatic, LossWeights, Schedule, Architecture):
+    """A run's options with none left open."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.model_options()
-        if not find_method(self.method).graphs and self.global_graph:
-            raise InputError(f"{self.method} has no graph to spread over processes; leave out --global-graph")
+        if not self.recipe.graphs and self.global_graph:
+            raise InputError(
+                f"{self.recipe.name} has no graph to spread over processes; leave out --global-graph"
+            )
+        if self.method == AUTO and self.base_method == "target-only":
+            raise InputError(
+                "target-only does not adapt, so auto cannot build on it: use --method target-only"
+            )
+
+    @property
+    def recipe(self) -> type[Method]:
+        """The method of the model itself."""
+        return find_method(
+            (self.base_method or Automatic.base_method) if self.method == AUTO else self.method
+        )
 
     def identity(self) -> dict[str, Any]:
         """The options that decide the result."""
-        return self.part(Architecture) | self.part(Schedule) | self.part(LossWeights)
+        automatic = self.part(Automatic) if self.method == AUTO else {}
+        return self.part(Architecture) | self.part(Schedule) | self.part(LossWeights) | automatic
+
+    def settled(self, **chosen: Any) -> "Settled":
+        """Options that were left open take their values from `chosen`, or else their usual ones."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return Settled(**chosen | {name: value for name, value in values.items() if value is not None})
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig(Settled):
+    """How to train. The method auto chooses what is left at None."""
+
+    method: str = AUTO
+    """auto is ABG with settings chosen from the data. Or name one, such as abg, habg, dann or source-only."""
+    base_method: str | None = None  # type: ignore[assignment]
+    """The method that auto trains, such as abg-no-graph. By default abg, unless adapting looks worse."""
+    aggregator: Literal["avgpool", "lstm", "gru", "trn"] | None = None  # type: ignore[assignment]
+    """How a video's frames become one vector. By default avgpool; auto takes trn where order matters."""
+    width: int | None = None  # type: ignore[assignment]
+    """The width of nodes and hidden layers. By default 512; auto takes 64 on a CPU."""
+    shared_norm: bool | None = None  # type: ignore[assignment]
+    """Normalise both domains together. By default only where auto finds that aligning them looks worse."""
+    batch_size: int | None = None  # type: ignore[assignment]
+    """Videos of each domain in a step, over all processes. By default 128; auto takes 32 on a CPU."""
+    epochs: int | None = None  # type: ignore[assignment]
+    """Passes over the larger domain. By default 30; auto chooses the steps instead."""
+
+    def __post_init__(self) -> None:
+        self.settled()
+
+    def asks_for_adaptation(self) -> bool:
+        """Whether an option was given that would mean nothing if the target were not trained on."""
+        given = self.base_method, self.shared_norm, self.domain_weight
+        return any(option is not None for option in given) or self.global_graph or self.labelled_share > 0

@@ -6,47 +6,65 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
 from abg_fast.data import BatchStream
 from abg_fast.training import checkpoints
-from abg_fast.training.config import TrainConfig
+from abg_fast.training.config import Settled
 from abg_fast.training.metrics import Metrics
 from abg_fast.training.run_folder import RunFolder
 from abg_fast.training.step import Step
-from abg_fast.training.task import SOURCE_BATCHES, TARGET_BATCHES, Task
+from abg_fast.training.task import SOURCE_BATCHES, TARGET_BATCHES, Task, labels_of
 from abg_fast.training.world import World
 
 
 def batches(
-    task: Task, config: TrainConfig, world: World, with_target: bool, start: int
+    task: Task, config: Settled, world: World, with_target: bool, start: int, room: int = 0
 ) -> Iterator[list[Tensor]]:
-    """This process's share of each step's batch, in the order that `Step` takes."""
-    sides = [(task.labelled, SOURCE_BATCHES, [task.labelled.labels])]
-    sides += [(task.target, TARGET_BATCHES, [task.seen, task.hidden])] if with_target else []
+    """This process's share of each step's batch, in the order that `Step` takes.
+
+    The domains stay on the device if they fit in `room` bytes.
+    """
+    sides = task.trained_on(with_target)
+    purposes = {"labelled": SOURCE_BATCHES, "target": TARGET_BATCHES}
+    columns = {
+        "labelled": [labels_of(task.labelled)],
+        "target": [task.seen, task.hidden, np.arange(len(task.target))],
+    }
     with ExitStack() as stack:
         streams = []
-        for domain, purpose, columns in sides:
-            share = world.share(min(config.batch_size, len(domain)))
+        for side in sides:
+            domain = getattr(task, side)
             stream = BatchStream(
-                domain, config.batch_size, config.frames, (config.seed, purpose), world.device, start, share
+                domain,
+                config.batch_size,
+                config.frames,
+                (config.seed, purposes[side]),
+                world.device,
+                start,
+                world.share(task.batch_videos(side, config)),
+                resident=domain.frames.nbytes <= room // len(sides),
+                among=task.tame[side],
+                chances=task.chances(side),
             )
-            labels = [torch.tensor(column, device=world.device) for column in columns]
+            labels = [torch.tensor(column, device=world.device) for column in columns[side]]
             streams.append((stack.enter_context(closing(stream)), labels))
         while True:
             drawn = [(next(stream), labels) for stream, labels in streams]
             yield [x for batch, labels in drawn for x in (batch.features, *(y[batch.videos] for y in labels))]
 
 
-def run_steps(step: Step, task: Task, folder: RunFolder, start: int, progress: bool) -> None:
+def run_steps(step: Step, task: Task, folder: RunFolder, start: int, progress: bool, room: int) -> None:
     config, world = step.config, step.world
     steps = config.steps or 0
     log_every = min(max(steps // 20, 1), 10)
+    guidance = step.guidance.tensors() if step.guidance else None
     saved_at = time.monotonic()
     with (
-        closing(batches(task, config, world, step.model.recipe.sees_target, start)) as stream,  # type: ignore[type-var]
+        closing(batches(task, config, world, step.model.recipe.sees_target, start, room)) as stream,  # type: ignore[type-var]
         closing(Metrics(folder if world.leads else None, start, config.tensorboard)) as metrics,
         tqdm(total=steps, initial=start, desc=config.method, unit="step", disable=not progress) as bar,
         _stop_requests() as asked,
@@ -62,7 +80,7 @@ def run_steps(step: Step, task: Task, folder: RunFolder, start: int, progress: b
                 bar.set_postfix(loss=metrics.flush(done, step.names, rate)["loss"], refresh=False)
             if due:
                 if world.leads:
-                    checkpoints.save(folder.checkpoints, done, step.model, step.momenta)
+                    checkpoints.save(folder.checkpoints, done, step.model, step.momenta, guidance)
                 saved_at = time.monotonic()
             if stop:
                 world.largest(0)  # nobody leaves before the checkpoint is whole

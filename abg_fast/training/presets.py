@@ -17,7 +17,7 @@ Preset = Literal[
 ]
 
 # Their code adds up the edge loss of two half batches, and weights frames down only in HABG.
-_AUTHORS = TrainConfig(input_norm="affine", edge_weight=2.0, frame_edge_weight=1.0)
+_AUTHORS = TrainConfig(method="abg", input_norm="affine", edge_weight=2.0, frame_edge_weight=1.0)
 
 PRESETS: dict[str, TrainConfig] = {
     "ucf-hmdb": replace(_AUTHORS, entropy_weight=0.01, learning_rate=0.03, epochs=40, aggregator="trn"),

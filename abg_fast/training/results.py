@@ -3,20 +3,19 @@
 import logging
 from typing import Any
 
-import numpy as np
 import torch
 
-from abg_fast.data import Domain
 from abg_fast.errors import InputError
 from abg_fast.files import write_csv
 from abg_fast.model import storage
 from abg_fast.model.abg import ABG, load
 from abg_fast.model.losses import by_video
 from abg_fast.tensor_files import DamagedFile, Format
-from abg_fast.training.config import TrainConfig
+from abg_fast.training.assessment import assess
+from abg_fast.training.config import Settled
 from abg_fast.training.run_folder import REBUILD, RunFolder, read_json, write_json
 from abg_fast.training.scores import decide, score
-from abg_fast.training.task import CONTEXT, Task, labels_of
+from abg_fast.training.task import Task, labels_of
 
 log = logging.getLogger("abg_fast")
 
@@ -25,15 +24,10 @@ _PLOTTED_VIDEOS = 500  # of each domain
 _MAPPED_VIDEOS = 256
 
 
-def draw_videos(domain: Domain, count: int, seed: int) -> np.ndarray:
-    """A seeded draw that does not look at labels."""
-    return np.random.default_rng([seed, CONTEXT]).permutation(len(domain))[:count]
-
-
 def finish(
     model: ABG,
     task: Task,
-    config: TrainConfig,
+    config: Settled,
     context_size: int,
     folder: RunFolder,
     progress: bool,
@@ -67,27 +61,28 @@ def _earlier_summary(folder: RunFolder) -> dict[str, Any]:
 
 
 def _write_results(
-    model: ABG, task: Task, config: TrainConfig, context_size: int, folder: RunFolder, progress: bool
+    model: ABG, task: Task, config: Settled, context_size: int, folder: RunFolder, progress: bool
 ) -> dict[str, Any]:
-    """Save the model first, so that nothing that follows can lose it."""
+    """The model is saved as soon as it is whole, so that nothing that follows can lose it."""
     analysis = _set_context(model, task, config, context_size) if model.recipe.graphs else {}
     if saved := _finished_model(model, folder, config):
         model = saved
-    else:
+    judged = assess(model, task, calibrate=not saved)
+    if not saved:
         model.save(folder.model)
 
     names = task.class_names
     target = decide(model.stream(task.target, progress=progress), len(task.target))
     write_csv(folder.predictions, target.rows(task.target.ids, names))
     scored = target.classes, task.hidden
-    summary = {"method": config.method, "steps": config.steps, "target": score(*scored, names)}
+    summary = {"method": config.method, "steps": config.steps, "target": score(*scored, names)} | judged
     if task.test is not None:
         test = decide(model.stream(task.test, progress=progress), len(task.test))
         summary["test"] = score(test.classes, task.test.labels, names)
         if summary["test"] is not None:
             scored = test.classes, labels_of(task.test)
 
-    sources, targets = (draw_videos(x, _PLOTTED_VIDEOS, config.seed) for x in (task.source, task.target))
+    sources, targets = (task.draw(side, _PLOTTED_VIDEOS, config.seed) for side in ("source", "target"))
     analysis |= {
         "scored_predictions": scored[0],
         "scored_labels": scored[1],
@@ -103,9 +98,9 @@ def _write_results(
     return summary
 
 
-def _set_context(model: ABG, task: Task, config: TrainConfig, size: int) -> dict[str, Any]:
+def _set_context(model: ABG, task: Task, config: Settled, size: int) -> dict[str, Any]:
     """Returns the report's map of that batch's edges."""
-    sources, targets = (draw_videos(side, size, config.seed) for side in (task.source, task.target))
+    sources, targets = (task.draw(side, size, config.seed) for side in ("labelled", "target"))
     batches = task.source.centres(sources, config.frames), task.target.centres(targets, config.frames)
     edges = model.set_context(*batches).frame_graph[-1].normalized.edges
     edges = by_video(edges, len(sources), len(targets)).mean((1, 3))
@@ -116,7 +111,7 @@ def _set_context(model: ABG, task: Task, config: TrainConfig, size: int) -> dict
     }
 
 
-def _finished_model(trained: ABG, folder: RunFolder, config: TrainConfig) -> ABG | None:
+def _finished_model(trained: ABG, folder: RunFolder, config: Settled) -> ABG | None:
     """The folder's model, if it is whole and has these weights: measuring it again must not change it."""
     try:
         saved = load(folder.model, trained.classifier.weight.device, **config.model_options())

@@ -1,7 +1,8 @@
 """One optimisation step, which never waits for the device."""
 
-import gc
+import inspect
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,15 +12,16 @@ from torch.nn.parallel import DistributedDataParallel
 
 from abg_fast.model.abg import ABG
 from abg_fast.model.outputs import Output
-from abg_fast.training.config import TrainConfig
+from abg_fast.training.config import Settled
+from abg_fast.training.guidance import Guidance
+from abg_fast.training.replay import Recorder, Replayed
 from abg_fast.training.task import DROPOUT
 from abg_fast.training.world import World
 
 _REPLAYED_PAIRS = 1 << 20  # above this, kernels are long enough to hide their launches
-_WARM_UP = 3  # eager steps before capture, which load every kernel
 
 
-def uses_bfloat16(config: TrainConfig, device: torch.device) -> bool:
+def uses_bfloat16(config: Settled, device: torch.device) -> bool:
     if config.precision == "auto":
         return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
     return config.precision == "bfloat16"
@@ -28,15 +30,29 @@ def uses_bfloat16(config: TrainConfig, device: torch.device) -> bool:
 class Step:
     """Forward, backward and update. Call it with the step's number, its rate and a batch."""
 
-    def __init__(self, model: ABG, config: TrainConfig, world: World, class_weights: Tensor | None) -> None:
+    def __init__(
+        self,
+        model: ABG,
+        config: Settled,
+        world: World,
+        class_weights: Tensor | None,
+        guidance: Guidance | None = None,
+        targets: int = 0,
+    ) -> None:
+        """`guidance` comes with `targets`, the target videos in a batch over all processes."""
         self.model, self.config, self.world, self.class_weights = model, config, world, class_weights
         self.parameters, device = list(model.parameters()), world.device
         self.bfloat16 = uses_bfloat16(config, device)
         self.semi_supervised = config.labelled_share > 0
         self.network: Callable[..., Output] = model
         if world.control is not None:
-            self.network = DistributedDataParallel(model, broadcast_buffers=False)
-        # A tensor, so that a replayed graph follows the schedule.
+            # Each process keeps its own BatchNorm statistics. PyTorch 2.13 renamed the option.
+            renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+            own_buffers: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
+            self.network = DistributedDataParallel(model, **own_buffers)
+        self.guidance, self.targets = guidance and guidance.to(device), targets
+        # Tensors, so that a replayed graph follows the schedule.
+        self.progress = torch.zeros((), device=device)
         self.rate = torch.zeros(
             (), device=device, dtype=torch.float64 if device.type == "cpu" else torch.float32
         )
@@ -53,15 +69,12 @@ class Step:
         for parameter, momentum in zip(self.parameters, self.momenta.values(), strict=True):
             self.optimizer.state[parameter]["momentum_buffer"] = momentum
         self.names: list[str] = []
-        self.replayed: _Replayed | None = None
-        pairs = (config.batch_size * config.frames) ** 2 if model.recipe.graphs else 0
-        if (
-            device.type == "cuda"
-            and config.cuda_graphs
-            and world.control is None
-            and pairs <= _REPLAYED_PAIRS
-        ):
-            self.replayed = _Replayed()
+        self.replayed: Replayed | None = None
+        if device.type == "cuda" and config.cuda_graphs and world.control is None:
+            pairs = (config.batch_size * config.frames) ** 2 if model.recipe.graphs else 0
+            state = [*self.parameters, *model.buffers(), *self.momenta.values()]
+            state += self.guidance.tensors().values() if self.guidance else ()
+            self.replayed = Replayed(Recorder(device), state) if pairs <= _REPLAYED_PAIRS else None
 
     def restore(self, momenta: dict[str, Tensor]) -> None:
         """Take the leader's momenta in every process, as DistributedDataParallel does its weights."""
@@ -72,9 +85,8 @@ class Step:
                 dist.broadcast(momentum, 0)
 
     def __call__(self, number: int, rate: float, *batch: Tensor) -> Tensor:
-        """`batch` is the source's features and labels, then the target's features, seen and hidden labels.
-
-        Returns the measurements that `names` lists, valid until the next call.
+        """`batch` is the source's features and labels, then the target's features, seen labels, hidden
+        labels and positions. Returns the measurements that `names` lists, valid until the next call.
         """
         # Dropout follows from the step's number, so a checkpoint needs no generator state.
         entropy = [self.config.seed, DROPOUT, number, self.world.rank]
@@ -83,6 +95,7 @@ class Step:
         cuda = device.type == "cuda"
         (torch.cuda.default_generators[device.index] if cuda else torch.default_generator).manual_seed(seed)
         self.rate.fill_(rate)
+        self.progress.fill_((number - 1) / (self.config.steps or 1))
         return self.replayed(self._work, *batch) if self.replayed else self._work(*batch)
 
     def _work(
@@ -92,13 +105,18 @@ class Step:
         target: Tensor | None = None,
         seen: Tensor | None = None,
         hidden: Tensor | None = None,
+        videos: Tensor | None = None,
     ) -> Tensor:
         self.optimizer.zero_grad()
         dtype = self.parameters[0].dtype
         with torch.autocast(source.device.type, torch.bfloat16, self.bfloat16, cache_enabled=False):
             out = self.network(source.to(dtype), None if target is None else target.to(dtype))
-            seen = seen if self.semi_supervised else None
-            terms = self.model.loss_terms(out, labels, seen, self.config, self.class_weights)
+            known = seen if self.semi_supervised else None
+            terms = self.model.loss_terms(out, labels, known, self.config, self.class_weights)
+        if self.guidance and videos is not None and seen is not None:
+            terms |= self.guidance.terms(
+                out.target_logits, videos, seen, self.progress, self.config, self.world, self.targets
+            )
         loss = torch.stack(list(terms.values())).sum()
         measured = {"loss": loss.detach()} | {f"{name}_loss": term.detach() for name, term in terms.items()}
         measured["source_accuracy"] = 100 * (out.source_logits.argmax(1) == labels).float().mean()
@@ -111,29 +129,3 @@ class Step:
         self.optimizer.step()
         self.names = list(measured)
         return torch.stack([value.float() for value in measured.values()])
-
-
-class _Replayed:
-    """Runs `work` eagerly a few times, then captures it as a CUDA graph and replays that."""
-
-    def __init__(self) -> None:
-        self.calls = 0
-        self.stream, self.graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-
-    def __call__(self, work: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
-        self.calls += 1
-        if self.calls <= _WARM_UP:
-            self.stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self.stream):
-                result = work(*tensors)
-            torch.cuda.current_stream().wait_stream(self.stream)
-            return result
-        if self.calls == _WARM_UP + 1:
-            self.inputs = [tensor.clone() for tensor in tensors]
-            gc.collect()  # an earlier graph that was collected during the capture would break it
-            with torch.cuda.graph(self.graph, stream=self.stream):
-                self.result = work(*self.inputs)
-        for place, tensor in zip(self.inputs, tensors, strict=True):
-            place.copy_(tensor)
-        self.graph.replay()
-        return self.result

@@ -1,8 +1,10 @@
 """A run from beginning to end: data, model, steps, results."""
 
+import hashlib
 import logging
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,20 +13,27 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from abg_fast.data import Domain, ReadOptions, align, class_names_of, files_read, pool
 from abg_fast.data.inputs import Data, read_all
+from abg_fast.domains.backbone import Backbone
 from abg_fast.errors import InputError, import_extra
 from abg_fast.model.abg import ABG, load
 from abg_fast.model.settings import Architecture
-from abg_fast.training import checkpoints, memory
-from abg_fast.training.config import TrainConfig
+from abg_fast.model.storage import model_path
+from abg_fast.training import checkpoints, memory, warm_start
+from abg_fast.training.config import AUTO, Settled, TrainConfig
+from abg_fast.training.guidance import Guidance
 from abg_fast.training.loop import run_steps
+from abg_fast.training.planning import Plan, make_plan
 from abg_fast.training.results import finish
-from abg_fast.training.run_folder import RunFolder, read_json, write_json
+from abg_fast.training.run_folder import RunFolder
 from abg_fast.training.step import Step, uses_bfloat16
 from abg_fast.training.task import Task
 from abg_fast.training.world import World, joined
 
 log = logging.getLogger("abg_fast")
+
+NO_SOURCE = "give --source, or a model to adapt with --init-from"
 
 
 class Result(NamedTuple):
@@ -39,12 +48,13 @@ class Result(NamedTuple):
 
 
 def train(
-    source: Data,
+    source: Data | Sequence[Data] | None,
     target: Data,
     out: str | PathLike[str],
     config: TrainConfig | None = None,
     *,
     test: Data | None = None,
+    init_from: str | PathLike[str] | None = None,
     resume: bool = False,
     overwrite: bool = False,
     progress: bool = True,
@@ -52,58 +62,180 @@ def train(
 ) -> Result:
     """Train on a labelled source and a target, and write the run to the folder `out`.
 
-    `options` are fields of `TrainConfig`, and override `config`. Under torchrun, call it in every process.
+    Several sources are pooled by class name. With `init_from`, a saved model or its run, training starts
+    from those weights, and the source may be None. `options` are fields of `TrainConfig`, and override
+    `config`. Under torchrun, call it in every process.
     """
     config, folder = replace(config or TrainConfig(), **options), RunFolder(Path(out))
+    sources = [] if source is None else list(source) if isinstance(source, list | tuple) else [source]
     if config.tensorboard:
         import_extra("tensorboard", "tensorboard")
-    with joined(config.device) as world, ExitStack() as stack:
-        cuda = world.device.type == "cuda"
-        stack.enter_context(torch.random.fork_rng(devices=[world.device] if cuda else []))
-        if cuda:
-            stack.enter_context(torch.cuda.device(world.device))
-        if world.leads:
-            folder.check(resume, overwrite)
-        source, target, test = read_all([source, target, test])
-        task = Task.prepare(source, target, test, config)  # type: ignore[arg-type]
-        for line in task.remarks(config):
-            log.info(line)
-        config = task.fit(config)
-        model = build_model(task, config, world)
-        _check_batch(model, task, config, world)
+    with ExitStack() as held:  # the folder, until the results are in it
+        with joined(config.device) as world, ExitStack() as stack:
+            cuda = world.device.type == "cuda"
+            stack.enter_context(torch.random.fork_rng(devices=[world.device] if cuda else []))
+            if cuda:
+                stack.enter_context(torch.cuda.device(world.device))
+            if world.leads:
+                inputs = input_files([*sources, target, test], ReadOptions(), init_from)
+                folder = held.enter_context(folder.writing(resume, overwrite, inputs))
+            earlier = _leaders(world, folder.recorded() if resume and world.leads else None)
+            if earlier and config.method == AUTO and earlier["options"].get("method") == "abg":
+                log.info("This run was begun with --method abg, and goes on with it.")
+                config = replace(config, method="abg")
+            task, config, saved = prepare(
+                sources, target, test, config, init_from, read_as_begun(ReadOptions(), earlier)
+            )
+            for line in task.remarks(config):
+                log.info(line)
+            for line in task.warnings():
+                log.warning(line)
 
-        start, momenta = 0, dict[str, Tensor]()
-        if world.leads:
-            processes = 1 if config.global_graph else world.size
-            settings = {"options": config.identity() | {"processes": processes}, "data": task.fingerprint()}
-            settings["inputs"] = {"source": task.source.origin, "target": task.target.origin}
-            folder.begin(settings, resume, overwrite)
-            start, momenta = checkpoints.restore(folder.checkpoints, model)
-        weights = (
-            torch.tensor(task.class_weights()).to(model.classifier.weight) if config.balance_classes else None
-        )
-        step = Step(model, config, world, weights)
-        step.restore(momenta)
-        if (start := world.largest(start)) != config.steps:
-            run_steps(step, task, folder, start, progress and world.leads)
-        del step  # with its CUDA graph's memory, before prediction needs some
+            plan, guidance = _leaders(
+                world, _plan(task, config, world, folder, earlier) if world.leads else None
+            )
+            for line in plan.reasons:
+                log.info("auto: %s", line)
+            task, settled = replace(task, mix=plan.mix), task.fit(config.settled(**plan.settings))
+            if saved:  # whatever the length of these videos
+                settled = replace(settled, frames=saved.config.frames)
+            model = build_model(task, settled, world)
+            if saved:
+                warm_start.take_weights(model, saved)
+                model.backbone = model.backbone or saved.backbone
+            room = _check_batch(model, task, settled, world)
+            if world.leads:
+                record = _record(task, settled, world, plan, init_from)
+                folder.begin(record, resume, sampled=task.sampled_fingerprint)
+            _optimise(model, task, settled, world, folder, guidance, progress and world.leads, room)
 
-    model.eval().zero_grad()
-    if not world.leads:
-        return Result(model, {})
-    summary = read_json(folder.summary) if folder.summary.exists() and folder.model.exists() else {}
-    measured_on = task.scoring_fingerprint()
-    if summary.pop("measured_on", None) != measured_on:
-        context_size = config.batch_size if config.global_graph else -(-config.batch_size // world.size)
-        summary = finish(model, task, config, context_size, folder, progress)
-        write_json(folder.summary, summary | {"measured_on": measured_on})
-    return Result(load(folder.model, world.device, **config.model_options()), summary)
+        model.eval().zero_grad()
+        if not world.leads:
+            return Result(model, {})
+        context_size = settled.batch_size if settled.global_graph else -(-settled.batch_size // world.size)
+        choices = {"settings": plan.settings, "reasons": plan.reasons} if plan.reasons else None
+        summary = finish(model, task, settled, context_size, folder, progress, choices)
+        return Result(load(folder.model, world.device, **settled.model_options()), summary)
 
 
-def build_model(task: Task, config: TrainConfig, world: World) -> ABG:
+def input_files(
+    data: Sequence[Any], options: ReadOptions, init_from: str | PathLike[str] | None
+) -> Iterator[Path]:
+    """Every file that a run reads, and so must not write."""
+    if init_from is not None:
+        yield model_path(init_from)
+    yield from files_read([Path(path) for path in data if isinstance(path, str | PathLike)], options)
+
+
+def prepare(
+    sources: Sequence[Any],
+    target: Data,
+    test: Data | None,
+    config: TrainConfig,
+    init_from: str | PathLike[str] | None,
+    read: ReadOptions | None = None,
+) -> tuple[Task, TrainConfig, ABG | None]:
+    """The checked data. With `init_from`, also that model, and `config` made to fit it."""
+    if init_from is None and not sources:
+        raise InputError(NO_SOURCE)
+    saved = None if init_from is None else load(init_from, "cpu")
+    backbone = backbone_of(saved)
+    *sources, target_domain, test_domain = read_all([*sources, target, test], read, backbone)
+    if saved is None:
+        return Task.prepare(pool(sources), target_domain, test_domain, config), config, None
+
+    def suited(domain: Domain) -> Domain:
+        return align(domain, saved.class_names, saved.in_features, backbone)
+
+    config, opinions = warm_start.configured_like(saved, config), list[Tensor]()
+    if sources:
+        source = pool(sources)
+        class_names_of(source)  # refuses a source without labels
+        source = suited(source)
+    else:
+        source, opinions = warm_start.stand_in_source(saved, suited(target_domain))
+    task = Task.prepare(source, target_domain, test_domain, config, saved.class_names)
+    return replace(task, opinions=opinions), config, saved
+
+
+def predates_auto(earlier: dict[str, Any] | None) -> bool:
+    """Whether this run.json is of a run begun under release 0.1, whose defaults it keeps."""
+    return earlier is not None and "plan" not in earlier
+
+
+def read_as_begun(read: ReadOptions, earlier: dict[str, Any] | None) -> ReadOptions:
+    """Raw videos of a resumed run must give the features that they gave at first."""
+    if not predates_auto(earlier):
+        return read
+    return replace(read, preprocessing=read.preprocessing or "0.1", paper_backbone=True)
+
+
+def backbone_of(model: ABG | None) -> Backbone | None:
+    return Backbone.from_dict(model.backbone) if model is not None and model.backbone else None
+
+
+def _leaders(world: World, value: Any) -> Any:
+    """The leader's value, in every process."""
+    values = [value]
+    if world.control is not None:
+        dist.broadcast_object_list(values, 0, world.control)
+    return values[0]
+
+
+def _plan(
+    task: Task, config: TrainConfig, world: World, folder: RunFolder, earlier: dict[str, Any] | None
+) -> tuple[Plan, Guidance | None]:
+    """A resumed run holds to its recorded plan, and has its guidance in its checkpoints."""
+    if config.method != AUTO:
+        return Plan(), None
+    recorded = Plan.read(earlier.get("plan", {}), folder.settings) if earlier else None
+    if recorded and checkpoints.saved(folder.checkpoints):
+        return recorded, None
+    plan, guidance = make_plan(task, config, world.device, world.size)
+    return recorded or plan, guidance
+
+
+def _record(
+    task: Task, config: Settled, world: World, plan: Plan, init_from: str | PathLike[str] | None
+) -> dict[str, Any]:
+    """What run.json holds."""
+    options = config.identity() | {"processes": 1 if config.global_graph else world.size}
+    if code := config.recipe.code_digest():
+        options["method_code"] = code
+    data, inputs = task.fingerprint(), {"source": task.source.origin, "target": task.target.origin}
+    if init_from is not None:
+        data["init_from"] = hashlib.sha256(model_path(init_from).read_bytes()).hexdigest()
+        inputs["init_from"] = str(init_from)
+    return {"options": options, "data": data, "inputs": inputs, "plan": asdict(plan)}
+
+
+def _optimise(
+    model: ABG,
+    task: Task,
+    config: Settled,
+    world: World,
+    folder: RunFolder,
+    guidance: Guidance | None,
+    progress: bool,
+    room: int,
+) -> None:
+    """From the last checkpoint on. The step, and its CUDA graph's memory, are gone on return."""
+    start, momenta, kept = checkpoints.restore(folder.checkpoints, model) if world.leads else (0, {}, {})
+    start, kept = _leaders(world, (start, kept))
+    guidance = Guidance(**kept) if kept else guidance
+    weighted = config.balance_classes and task.mix is None
+    weights = torch.tensor(task.class_weights()).to(model.classifier.weight) if weighted else None
+    step = Step(model, config, world, weights, guidance, task.batch_videos("target", config))
+    step.restore(momenta)
+    if start != config.steps:
+        run_steps(step, task, folder, start, progress, room)
+
+
+def build_model(task: Task, config: Settled, world: World) -> ABG:
+    config = config.settled()
     torch.default_generator.manual_seed(config.seed)
     group = dist.group.WORLD if config.global_graph and world.control is not None else None
-    options = config.part(Architecture) | config.model_options()
+    options: dict[str, Any] = config.part(Architecture) | config.model_options() | {"method": config.recipe}
     model = ABG(
         task.source.width, len(task.class_names), class_names=task.class_names, process_group=group, **options
     )
@@ -112,19 +244,17 @@ def build_model(task: Task, config: TrainConfig, world: World) -> ABG:
     return model.to(world.device, torch.float64 if config.precision == "float64" else torch.float32)
 
 
-def _check_batch(model: ABG, task: Task, config: TrainConfig, world: World) -> None:
-    sides = (task.labelled, task.target) if model.recipe.sees_target else (task.labelled,)
-    videos = [min(config.batch_size, len(side)) for side in sides]
+def _check_batch(model: ABG, task: Task, config: Settled, world: World) -> int:
+    """Refuse a batch that cannot run. Returns the bytes that the data may take on the device."""
+    videos = [task.batch_videos(side, config) for side in task.trained_on(model.recipe.sees_target)]
     least = 1 if config.global_graph else 2
     if min(videos) < least * world.size:
         raise InputError(
             f"a batch of {min(videos)} videos cannot give each of {world.size} processes {least}"
         )
-    sources, targets = (
-        -(-videos[0] // world.size),
-        -(-videos[-1] // (1 if config.global_graph else world.size)),
-    )
-    for line in memory.check_memory(
-        model, memory.Batch(sources, targets), max(videos), uses_bfloat16(config, world.device)
-    ):
+    sharing_targets = 1 if config.global_graph else world.size
+    batch = memory.Batch(-(-videos[0] // world.size), -(-videos[-1] // sharing_targets))
+    bfloat16 = uses_bfloat16(config, world.device)
+    for line in memory.check_memory(model, batch, max(videos), bfloat16):
         log.info(line)
+    return memory.room_for_data(model, batch, bfloat16)

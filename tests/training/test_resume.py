@@ -7,7 +7,8 @@ import sys
 import time
 
 import pytest
-from support import ROOT, TINY, TINY_FLAGS, assert_same_weights, make_domain, save_domain
+from cli.words import tiny_flags
+from support import ROOT, TINY, assert_same_weights, make_domain, save_domain
 
 import abg_fast
 from abg_fast import InputError
@@ -30,13 +31,7 @@ def test_a_stopped_run_ends_as_an_unbroken_one(tmp_path, stop):
         "--target",
         save_domain(tmp_path / "t.npz", TARGET),
     ]
-    flags = [
-        *TINY_FLAGS,
-        "--steps",
-        str(steps),
-        "--checkpoint-seconds",
-        "0.05" if stop == signal.SIGKILL else "999",
-    ]
+    flags = tiny_flags(steps=steps, checkpoint_seconds=0.05 if stop == signal.SIGKILL else 999)
     command = [sys.executable, "-m", "abg_fast", "train", *data, "--out", out, *flags]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         while process.poll() is None and len(read_metrics(out / "metrics.jsonl")) < 4:
@@ -104,9 +99,8 @@ def test_a_checkpoint_of_format_1_still_resumes(tmp_path):
     folder = ROOT / "tests/formats"
     shutil.copytree(folder / "run-1", tmp_path / "run")
     data = abg_fast.read_domain(folder / "pack-1.pack")
-    resumed, whole = (
-        abg_fast.train(data, data, tmp_path / name, resume=True, progress=False, dropout=0.0, **TINY).model
-        for name in ("run", "whole")
-    )
+    options = {"resume": True, "progress": False, "dropout": 0.0, **TINY}
+    resumed = abg_fast.train(data, data, tmp_path / "run", **options).model
+    whole = abg_fast.train(data, data, tmp_path / "whole", method="abg", precision="float32", **options).model
     assert read_metrics(tmp_path / "run/metrics.jsonl")[0]["step"] == 4
     assert_same_weights(resumed, whole, 1e-4)

@@ -175,7 +175,7 @@ def test_a_batch_that_cannot_fit_is_refused_with_the_size_that_would(train, monk
         ({"source": SOURCE.select(SOURCE.labels == 0)}, "two classes"),
         (
             {"source": make_domain(frames=1), "target": make_domain(frames=1), "aggregator": "trn"},
-            "abg with trn",
+            "auto with trn",
         ),
         ({"method": "dann", "global_graph": True}, "dann has no graph"),
         ({"labelled_share": 30}, "from 0 to 1"),

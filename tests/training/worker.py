@@ -28,7 +28,7 @@ CASES = {
         "pseudo_edge_weight": 1.0,
         "target_loss": "confusion",
     },
-    "separate": {"steps": 1},
+    "separate": {"steps": 1, "method": "abg"},
 }
 SOURCE, TARGET = make_domain(), make_domain(20, shift=1, seed=1)
 
