@@ -46,7 +46,9 @@ LAUNCHES = {
     "norm_grad": Launch("batch_norm.cu", (2, 1, 1), [NORM, "terms", "grad"]),
     "row_sums": Launch("normalize.cu", (2, 1, 1), [EDGES, "p"]),
     "column_sums": Launch("normalize.cu", (2, 1, 1), [EDGES, "p", "q"]),
-    "logit_grad": Launch("normalize.cu", (11, 1, 1), [EDGES, "logits", "columns", "p", "q", "out"], (256, 1, 1)),
+    "logit_grad": Launch(
+        "normalize.cu", (11, 1, 1), [EDGES, "logits", "columns", "p", "q", "out"], (256, 1, 1)
+    ),
     "hidden_sums": hopper(
         "hidden_sums", (1, 1, 1), 6, 32768,
         Boxes("dz", (96, 500, 1), (64, 1)), Boxes("z", (96, 500, 1), (64, 1)),
