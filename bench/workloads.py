@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from measure import seconds
-from peers import Convolutional, with_plain_edges
+from peers import Convolutional, PlainEdges, with_plain_edges
 from torch import nn
 
-from abg_fast import Domain, FrameBipartiteGraph, TrainConfig
+from abg_fast import Domain, EdgeNetwork, FrameBipartiteGraph, TrainConfig
 from abg_fast.training.loop import batches
 from abg_fast.training.step import Step
 from abg_fast.training.task import Task
@@ -20,7 +20,7 @@ FRAMES = 5
 
 @dataclass
 class Layer:
-    """One graph layer, at the paper's widths by default. bfloat16 applies to GPUs."""
+    """One graph layer, at the paper's widths by default, in bfloat16 under autocast or else in float32."""
 
     device: str
     sources: int
@@ -39,8 +39,21 @@ class Layer:
         graph = FrameBipartiteGraph(self.features, self.width, self.width, 1, self.dropout, **settings)
         return graph.to(self.device).train(self.training)
 
-    def plain(self):
-        return with_plain_edges(self.graph()).train(self.training)
+    def plain(self, **form):
+        return with_plain_edges(self.graph(), **form).train(self.training)
+
+    def edges(self, **settings):
+        """The edge network alone."""
+        edges = EdgeNetwork(self.features, self.width, self.dropout, **settings)
+        return edges.to(self.device).train(self.training)
+
+    def plain_edges(self, **form):
+        edges = PlainEdges(self.features, self.width, self.dropout, **form)
+        return edges.to(self.device).train(self.training)
+
+    @property
+    def dtype(self):
+        return torch.bfloat16 if self.bfloat16 else torch.float32
 
     def convolutional(self):
         return Convolutional(self.features, self.width, self.dropout).to(self.device).train(self.training)
@@ -52,15 +65,23 @@ class Layer:
             torch.randn(rows, self.features, generator=generator) for rows in (self.sources, self.targets)
         ]
         sides = [side.to(self.device).requires_grad_(self.training) for side in sides]
-        half = self.bfloat16 and self.device == "cuda"
+        cotangent = torch.randn(self.sources, self.targets, generator=generator).to(self.device)
+        wanted, compiled = [*sides, *module.parameters()], hasattr(module, "_orig_mod")
 
         def work():
-            torch.compiler.cudagraph_mark_step_begin()  # for peers that replay CUDA graphs
-            with torch.set_grad_enabled(self.training), torch.autocast(self.device, torch.bfloat16, half):
-                _, sources, targets = module(*sides)
-            if self.training:
+            if compiled:
+                torch.compiler.cudagraph_mark_step_begin()  # it may replay CUDA graphs
+            with (
+                torch.set_grad_enabled(self.training),
+                torch.autocast(self.device, torch.bfloat16, self.bfloat16),
+            ):
+                out = module(*sides)
+            if self.training and torch.is_tensor(out):
+                torch.autograd.grad(out, wanted, cotangent)
+            elif self.training:
+                _, sources, targets = out
                 loss = sources[-1].float().square().mean() + targets[-1].float().square().mean()
-                torch.autograd.grad(loss, [*sides, *module.parameters()])
+                torch.autograd.grad(loss, wanted)
 
         return work
 
@@ -68,8 +89,11 @@ class Layer:
         """The kept channels' products and their gradients, with nothing in between. For CPUs."""
         h1, h2 = (round((1 - self.dropout) * width) for width in (2 * self.width, self.width))
         layers = nn.Sequential(nn.Conv2d(self.features, h1, 1, bias=False), nn.Conv2d(h1, h2, 1, bias=False))
-        layers.to(memory_format=torch.channels_last)
-        pairs, grad = (torch.randn(1, 1, slab, width).permute(0, 3, 1, 2) for width in (self.features, h2))
+        layers.to(self.dtype, memory_format=torch.channels_last)
+        pairs, grad = (
+            torch.randn(1, 1, slab, width, dtype=self.dtype).permute(0, 3, 1, 2)
+            for width in (self.features, h2)
+        )
         pairs.requires_grad_()
 
         def work():
@@ -84,8 +108,8 @@ class Layer:
         per_pair = (
             2 * kept * 2 * self.width * (self.features + kept * self.width) * (3 if self.training else 1)
         )
-        size, dtype = (8192, torch.bfloat16) if self.device == "cuda" else (2048, torch.float32)
-        a = torch.randn(size, size, device=self.device, dtype=dtype)
+        size = 8192 if self.device == "cuda" else 2048
+        a = torch.randn(size, size, device=self.device, dtype=self.dtype)
         image = a.view(1, 64, -1, size).permute(0, 3, 1, 2)
         products = (lambda: a @ a.T, lambda: torch.conv2d(image, a[..., None, None]))
         best = min(seconds(product, self.device, 3) for product in products for _ in range(4))
@@ -126,7 +150,8 @@ def training_step(device, videos, compiler=None, plain=False, **options):
     stream = enumerate(batches(task, config, world, True, 0))
 
     def work():
-        torch.compiler.cudagraph_mark_step_begin()
+        if compiler:
+            torch.compiler.cudagraph_mark_step_begin()
         number, batch = next(stream)
         step(number, 0.01, *batch)
 

@@ -1,8 +1,10 @@
-// What both extensions share: Python calls a kernel with keywords, and gives arrays by address. So neither
-// links libtorch, and one build serves every version of PyTorch.
+// What both extensions share: Python calls a kernel with named fields, and gives arrays by address. So
+// neither links libtorch, and one build serves every version of PyTorch.
 #pragma once
 
 #include <pybind11/pybind11.h>
+
+#include <unordered_map>
 
 #include "args.h"
 
@@ -11,7 +13,7 @@ namespace abg {
 // Raise it with every change to a kernel's fields, and abg_fast/edges/backends/extension.py with it.
 constexpr int kInterfaceVersion = 3;
 
-// One keyword's value, as whatever it is assigned to: a number, an enumeration or a pointer.
+// One field's value, as whatever it is assigned to: a number, an enumeration or a pointer.
 struct Field {
   int64_t value;
   template <class T>
@@ -20,10 +22,16 @@ struct Field {
   }
 };
 
-// A missing keyword raises KeyError.
+// Keywords, all whole numbers. A missing name raises KeyError.
 struct Fields {
-  const pybind11::kwargs& given;
-  Field operator[](const char* name) const { return {given[name].cast<int64_t>()}; }
+  const pybind11::dict& given;
+  Field operator[](const char* name) const {
+    // By a literal's address, so that a call makes no strings. The interpreter's lock guards the map.
+    static std::unordered_map<const char*, pybind11::handle> keys;
+    pybind11::handle& key = keys[name];
+    if (!key) key = PyUnicode_InternFromString(name);
+    return {given[key].cast<int64_t>()};
+  }
 };
 
 inline NormArgs norm_args(Fields f) {

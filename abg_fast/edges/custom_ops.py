@@ -1,7 +1,7 @@
 """What the two custom operations share."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import nullcontext
 from functools import wraps
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -25,12 +25,12 @@ class Operation(Generic[P, R]):
     def __init__(self, function: Callable[P, R]) -> None:
         @wraps(function)
         def on_its_device(first: Tensor, *args: Any, **kwargs: Any) -> R:
-            with ExitStack() as stack:
-                kind = first.device.type
-                if torch.is_autocast_enabled(kind):  # it stays on inside a custom op
-                    stack.enter_context(torch.autocast(kind, enabled=False))
-                if first.is_cuda:
-                    stack.enter_context(torch.cuda.device(first.device))
+            # As inside any kernel, autograd has nothing to record. Autocast would stay on.
+            with (
+                torch._C._AutoDispatchBelowADInplaceOrView(),
+                torch._C._DisableAutocast(),
+                torch.cuda.device(first.device) if first.is_cuda else nullcontext(),
+            ):
                 return function(first, *args, **kwargs)  # type: ignore[arg-type, call-arg]
 
         self.direct = on_its_device
@@ -72,8 +72,12 @@ class _NoSecondDerivative(torch.autograd.Function):
         raise InputError(f"the edge kernels cannot be differentiated twice: {USE_REFERENCE}")
 
 
-def differentiable_once(gradient: Tensor, *sources: Tensor) -> Tensor:
-    """Under `create_graph`, a gradient that raises if differentiated, and cannot pass for a constant."""
+def final_gradients(
+    backward: Callable[..., list[Tensor]], grad: Tensor, inputs: list[Tensor], *args: Any, **kwargs: Any
+) -> list[Tensor]:
+    """Call `backward`. Under `create_graph` its results raise if differentiated, where zeros would lie."""
     if not torch.is_grad_enabled():
-        return gradient
-    return _NoSecondDerivative.apply(gradient, *sources)
+        return backward(grad, inputs, *args, **kwargs)
+    with torch.no_grad():
+        found = backward(grad, inputs, *args, **kwargs)
+    return [_NoSecondDerivative.apply(value, grad, *inputs) for value in found]

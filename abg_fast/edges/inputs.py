@@ -50,11 +50,15 @@ def take_both(x: Tensor, rows: Tensor | None, columns: Tensor | None) -> Tensor:
     return take(take(x, 0, rows), 1, columns)
 
 
+def _first(x: Tensor, dim: int, count: int) -> Tensor:
+    return x if x.shape[dim] == count else x.narrow(dim, 0, count)
+
+
 def put_back(x: Tensor, dim: int, kept: Tensor | None, size: int) -> Tensor:
     """The reverse of `take`, with zeros for what was dropped. Padding at the end of `dim` is ignored."""
     if kept is None:
-        return x.narrow(dim, 0, size)
-    return restore(x.narrow(dim, 0, len(kept)), dim, kept, size)
+        return _first(x, dim, size)
+    return restore(_first(x, dim, kept.shape[0]), dim, kept, size)
 
 
 def put_back_both(x: Tensor, rows: Tensor | None, columns: Tensor | None, shape: tuple[int, int]) -> Tensor:

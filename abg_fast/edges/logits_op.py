@@ -10,7 +10,7 @@ from torch.utils.flop_counter import register_flop_formula
 from abg_fast.edges import schedule
 from abg_fast.edges.backends.catalogue import backend_named
 from abg_fast.edges.budget import plan_within
-from abg_fast.edges.custom_ops import Operation, differentiable_once, is_watched, refuse_other_derivatives
+from abg_fast.edges.custom_ops import Operation, final_gradients, is_watched, refuse_other_derivatives
 from abg_fast.edges.inputs import Inputs, State, shape_of
 from abg_fast.edges.schedule import Gradients, Wanted
 from abg_fast.edges.slabs import Job, Saved, Units
@@ -172,9 +172,10 @@ def _gradients(ctx: Any, grad: Tensor | None) -> list[Tensor | None]:
     tensors = list(ctx.saved_tensors)
     x, saved = tensors[:count], tensors[count:]
     wanted: list[Any] = [needs.source or needs.target, needs.w1, needs.w2]
-    with torch.no_grad():
-        found = edge_logits_backward(grad, x, list(ctx.state), saved, wanted=wanted, **ctx.settings._asdict())
-    grads = Gradients(*[differentiable_once(value, grad, *x) for value in found])
+    keywords = ctx.settings._asdict()
+    grads = Gradients(
+        *final_gradients(edge_logits_backward, grad, x, list(ctx.state), saved, wanted=wanted, **keywords)
+    )
     (beta1, gamma1), (w, beta2, gamma2) = grads.vectors1.unbind(), grads.vectors2.unbind()
     result = Inputs(
         grads.source, grads.target, grads.w1, gamma1, beta1, grads.w2, gamma2, beta2, w, grads.bias

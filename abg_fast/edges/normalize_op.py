@@ -12,7 +12,7 @@ from torch import Tensor
 
 from abg_fast.collectives import all_logsumexp, all_sum
 from abg_fast.edges.backends.catalogue import backend_named
-from abg_fast.edges.custom_ops import Operation, differentiable_once, is_watched
+from abg_fast.edges.custom_ops import Operation, final_gradients, is_watched
 
 # Up to here PyTorch's softmax, which has few launches and keeps more matrices, beats the twins' passes.
 _PLAIN_PAIRS = 1 << 20
@@ -83,23 +83,18 @@ def _(logits: Tensor, *_: Any) -> tuple[Tensor, ...]:
 
 @Operation
 def double_normalize_backward(
-    grad: Tensor,
-    logits: Tensor,
-    edges: Tensor,
-    columns: Tensor,
-    backend: str,
-    rows_group: str,
-    columns_group: str,
-) -> Tensor:
+    grad: Tensor, saved: list[Tensor], backend: str, rows_group: str, columns_group: str
+) -> list[Tensor]:
+    logits, edges, columns = saved
     ops, grad, logits = backend_named(backend), grad.contiguous(), logits.contiguous()
     p = all_sum(ops.row_sums(grad, edges), columns_group)
     q = all_sum(ops.column_sums(grad, edges, p), rows_group)
-    return ops.logit_grad(grad, edges, logits, columns, p, q)
+    return [ops.logit_grad(grad, edges, logits, columns, p, q)]
 
 
 @double_normalize_backward.op.register_fake
-def _(grad: Tensor, *_: Any) -> Tensor:
-    return grad.new_empty(grad.shape)
+def _(grad: Tensor, *_: Any) -> list[Tensor]:
+    return [grad.new_empty(grad.shape)]
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -113,10 +108,8 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> 
 def _backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
     if grad is None:
         return None, None, None, None
-    logits, edges, columns = ctx.saved_tensors
-    with torch.no_grad():
-        found = double_normalize_backward(grad, logits, edges, columns, *ctx.settings)
-    return differentiable_once(found, grad, logits), None, None, None
+    (found,) = final_gradients(double_normalize_backward, grad, list(ctx.saved_tensors), *ctx.settings)
+    return found, None, None, None
 
 
 double_normalize.op.register_autograd(_backward, setup_context=_remember)

@@ -186,8 +186,8 @@ def backward(grad: Tensor, x: Inputs, state: State, saved: Saved, wanted: Wanted
         if channels is not None:
             sums.mul_(size / len(channels))
     return Gradients(
-        source=g.new_empty(0) if ds is None else ds[:, :d].contiguous(),
-        target=g.new_empty(0) if dt is None else dt[:, :d].contiguous(),
+        source=g.new_empty(0) if ds is None else put_back(ds, 1, None, d).contiguous(),
+        target=g.new_empty(0) if dt is None else put_back(dt, 1, None, d).contiguous(),
         w1=g.new_empty(0) if dw1 is None else put_back_both(dw1, state.kept1, None, (h1, d)).contiguous(),
         w2=g.new_empty(0)
         if dw2 is None

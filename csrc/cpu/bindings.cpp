@@ -45,7 +45,7 @@ std::vector<InstructionSet> find_sets() {
 
 const std::vector<InstructionSet> kSets = find_sets();
 
-// `arguments` turns the keywords into those of the kernel, which then runs without the interpreter's lock.
+// `arguments` turns the fields into those of the kernel, which then runs without the interpreter's lock.
 template <class... Args, class Arguments>
 void define_kernel(pybind11::module_& module, const char* name, void (*Kernels::*kernel)(int, Args...),
                    Arguments arguments) {

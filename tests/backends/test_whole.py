@@ -49,4 +49,4 @@ def test_the_extension_has_the_interface_that_python_expects(device):
 def test_a_strided_tensor_never_reaches_the_extension(device):
     strided = torch.ones(4, 4, device=device).T[:, :2]
     with pytest.raises(RuntimeError, match="contiguous"):
-        extension.CUDA.call("row_sums", strided, grad=strided, edges=strided, rows=4, columns=2, p=strided)
+        extension.CUDA.call("row_sums", strided, {"grad": strided})

@@ -16,6 +16,7 @@ from abg_fast.edges.backends.processor import run
 
 _FUSED_SLAB = 8192  # pairs at least, which repays adding up the weights' gradients
 _FUSED_SCRATCH = 16 << 20  # narrow layers take more pairs, up to this
+_HUGE_SLAB = 4 << 20  # bytes: enough to hold an aligned huge page
 
 
 def _floats(like: Tensor, *shape: int) -> Tensor:
@@ -42,7 +43,8 @@ class CpuBackend(PortableBackend):
 
     def empty_slab(self, like: Tensor, pairs: int, channels: int) -> Tensor:
         slab = super().empty_slab(like, pairs, channels)
-        CPU.library().prefer_huge_pages(slab.data_ptr(), slab.nbytes)
+        if slab.nbytes >= _HUGE_SLAB:
+            CPU.library().prefer_huge_pages(slab.data_ptr(), slab.nbytes)
         return slab
 
     def launch(self, name: str, on: Tensor, **fields: Any) -> None:

@@ -35,7 +35,7 @@ def place_of(x: Tensor) -> dict[str, int]:
 
 def _launch(name: str, on: Tensor, **fields: Any) -> None:
     """On the device and current stream of `on`."""
-    extension.CUDA.call(name, on, **place_of(on), **fields)
+    extension.CUDA.call(name, on, place_of(on) | fields)
 
 
 def _floats(like: Tensor, *shape: int) -> Tensor:

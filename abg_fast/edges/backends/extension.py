@@ -33,17 +33,18 @@ class Extension:
             return f"the {self.title} extension is from another version; {rebuild}"
         return ""
 
-    def call(self, name: str, on: Tensor, /, **fields: Any) -> None:
-        """Run kernel `name` in the type of `on`. Tensors become addresses, and None null."""
+    def call(self, name: str, on: Tensor, fields: dict[str, Any]) -> None:
+        """Run kernel `name` in the type of `on`. In `fields`, tensors are replaced by addresses, and None by null."""
         device = on.device
         for field, value in fields.items():
-            if isinstance(value, Tensor):
+            if value is None:
+                fields[field] = 0
+            elif not isinstance(value, int):
                 if value.device != device or not value.is_contiguous():
                     raise RuntimeError(f"{name} needs {field} contiguous and on {device}")
                 fields[field] = value.data_ptr()
-            elif value is None:
-                fields[field] = 0
-        getattr(self.library(), name)(type=_TYPES[on.dtype], **fields)
+        fields["type"] = _TYPES[on.dtype]
+        getattr(self.library(), name)(**fields)
 
 
 CUDA = Extension("abg_fast._C", "CUDA", "the CUDA toolkit (12 or later)")

@@ -59,4 +59,5 @@ def instruction_set() -> str:
 
 def run(name: str, on: Tensor, **fields: Any) -> None:
     """Run a kernel of csrc/cpu/kernels.h in the type of `on`."""
-    CPU.call(name, on, set=set_index(), threads=torch.get_num_threads(), **fields)
+    fields["set"], fields["threads"] = set_index(), torch.get_num_threads()
+    CPU.call(name, on, fields)
