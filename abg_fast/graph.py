@@ -94,10 +94,7 @@ class GraphLayer(nn.Module):
         normalized = Normalized(found.edges, found.rows, found.columns)
         return Update((source, target), found.logits, normalized, new_source, new_target)
 
-    def extend(self, rows: Tensor, others: Tensor, normalizers: Tensor, rows_are_targets: bool) -> Tensor:
-        return self.against(rows, Stored(others, normalizers, rows_are_targets))[1]
-
-    def against(self, rows: Tensor, stored: Stored) -> tuple[Tensor, Tensor]:
+    def extend(self, rows: Tensor, stored: Stored) -> tuple[Tensor, Tensor]:
         """The edges (stored, rows) and the update of `rows`, each on its own, from stored nodes."""
         # |s - t| is symmetric, so the stored nodes can always stand as the source.
         edges = self.edge(stored.nodes, rows, stored=stored)
@@ -187,7 +184,7 @@ class FrameBipartiteGraph(nn.Module):
         if source_mask is not None or target_mask is not None:
             return self._without_padding(source, target, source_mask, target_mask)
         rows = source.flatten(0, -2), target.flatten(0, -2)
-        updates = self.propagate(*rows, *(shares or Share.exchange(*rows, self.process_group)))
+        updates = self._propagate(*rows, *(shares or Share.exchange(*rows, self.process_group)))
         out = GraphOutput(
             [update.normalized.edges for update in updates],
             [update.source.unflatten(0, source.shape[:-1]) for update in updates],
@@ -217,13 +214,13 @@ class FrameBipartiteGraph(nn.Module):
         """The stored side comes back as it went in."""
         out = GraphOutput([], [], [])
         for layer, other in zip(self.layers, stored, strict=True):
-            edges, rows = layer.against(rows, other)
+            edges, rows = layer.extend(rows, other)
             out.edges.append(edges if other.are_sources else edges.T)
             out.sources.append(other.nodes if other.are_sources else rows)
             out.targets.append(rows if other.are_sources else other.nodes)
         return out
 
-    def propagate(self, source: Tensor, target: Tensor, sources: Share, targets: Share) -> list[Update]:
+    def _propagate(self, source: Tensor, target: Tensor, sources: Share, targets: Share) -> list[Update]:
         """Run the layers on this process's share of the (rows, D) of each side."""
         if self.training and min(sources.total, targets.total) < 2:
             raise InputError(

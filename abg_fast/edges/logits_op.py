@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.utils.flop_counter import register_flop_formula
 
 from abg_fast.edges import schedule
+from abg_fast.edges.arguments import Inputs, State, shape_of
 from abg_fast.edges.backends.catalogue import backend_named
 from abg_fast.edges.budget import plan_within
 from abg_fast.edges.custom_ops import Operation, final_gradients, is_watched, refuse_other_derivatives
-from abg_fast.edges.inputs import Inputs, State, shape_of
 from abg_fast.edges.schedule import Gradients, Wanted
 from abg_fast.edges.slabs import Job, Saved, Units
 from abg_fast.edges.stage import MEAN, OFFSET, ROWS

@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from abg_fast.checks import check_choice, check_count, check_dropout, check_side
 from abg_fast.collectives import Share, all_sum
 from abg_fast.edges import children
+from abg_fast.edges.arguments import Inputs, State
 from abg_fast.edges.backends.catalogue import Backend, backend_named
 from abg_fast.edges.backends.choice import choose_backend
 from abg_fast.edges.backends.operands import Shape
 from abg_fast.edges.budget import Plan, plan_within
 from abg_fast.edges.custom_ops import USE_REFERENCE
-from abg_fast.edges.inputs import Inputs, State
 from abg_fast.edges.logits_op import Settings, slabbed_logits
 from abg_fast.edges.normalize_op import Order, extend_edges, normalize_edges
 from abg_fast.edges.reference import called_logits, reference_logits

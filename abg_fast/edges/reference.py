@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from abg_fast.edges.arguments import Inputs, State, take, take_both
 from abg_fast.edges.backends.operands import SLOPE
-from abg_fast.edges.inputs import Inputs, State, take, take_both
 from abg_fast.precision import sum_type
 
 

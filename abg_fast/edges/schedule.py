@@ -13,8 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from abg_fast.edges.arguments import Inputs, State, put_back, put_back_both
 from abg_fast.edges.backends.operands import SLOPE, Hidden
-from abg_fast.edges.inputs import Inputs, State, put_back, put_back_both
 from abg_fast.edges.slabs import Job, Saved, Slabs, Units, rows_of, split, unrounded
 from abg_fast.edges.stage import BETA, MEAN
 from abg_fast.precision import PRODUCT_BITS

@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from abg_fast.edges.arguments import Inputs, State, take, take_both
 from abg_fast.edges.backends.operands import Shape
 from abg_fast.edges.backends.pytorch import TorchBackend
 from abg_fast.edges.budget import Plan
-from abg_fast.edges.inputs import Inputs, State, take, take_both
 from abg_fast.edges.stage import Stage, make_table
 from abg_fast.precision import HALF_TYPES, OPERAND_BITS, WEIGHT_BITS, fit_unit, sum_type
 

@@ -16,8 +16,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from abg_fast.collectives import all_sum, merge_moments
+from abg_fast.edges.arguments import take
 from abg_fast.edges.backends.operands import Weight
-from abg_fast.edges.inputs import take
 from abg_fast.precision import OPERAND_BITS, PRODUCT_BITS, fit_unit
 
 _WIDEST_MULTIPLE = 32

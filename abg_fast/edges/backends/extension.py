@@ -34,7 +34,7 @@ class Extension:
         return ""
 
     def call(self, name: str, on: Tensor, fields: dict[str, Any]) -> None:
-        """Run kernel `name` in the type of `on`. In `fields`, tensors are replaced by addresses, and None by null."""
+        """Run kernel `name` in the type of `on`. Tensors in `fields` become addresses, and None null."""
         device = on.device
         for field, value in fields.items():
             if value is None:
@@ -49,8 +49,3 @@ class Extension:
 
 CUDA = Extension("abg_fast._C", "CUDA", "the CUDA toolkit (12 or later)")
 CPU = Extension("abg_fast._cpu", "CPU", "a C++ compiler (GCC or Clang)")
-build_problem = CUDA.problem
-
-
-def problem(index: int) -> str:
-    return CUDA.problem()
