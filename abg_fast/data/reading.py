@@ -75,7 +75,7 @@ def check_inputs(
     """Survey every input and compare them. The encoder is there if any holds video."""
     inputs = survey_inputs(paths, options)
     videos = next((found for found in inputs if isinstance(found, Listing)), None)
-    return inputs, videos and _encoder(videos.origin, _recorded(inputs), options, like)
+    return inputs, _encoder(videos.origin, _recorded(inputs), options, like) if videos else None
 
 
 def survey_inputs(paths: Sequence[str | Path | Part], options: ReadOptions) -> list[Surveyed]:

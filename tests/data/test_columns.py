@@ -88,7 +88,7 @@ def test_segments_of_a_folder_list_it_once(tmp_path, monkeypatch):
         ("path,label,class\na,x,0\nb,y,0", "which of label, class is the label?", {"label_column": "class"}),
         ("path,gesture\na,wave", "is one of gesture the label?", {"label_column": "gesture"}),
         ("path,comment\na,fine", "--label-column none", {"label_column": "none"}),
-        ("vid,label\na,0", "add --id-column vid", {"id_column": "vid"}),
+        ("vid,label\na,0", "heading for the videos with --id-column", {"id_column": "vid"}),
         (
             "video_id,clip_id\na,b\nb,a",
             "lead to different files: choose with --id-column",
@@ -117,6 +117,9 @@ def test_a_doubt_is_named_and_its_flag_settles_it(listed, text, cause, settled):
         ("path,split\na,train\nb,val", {"split": "train,vall"}, "no input has a split called vall"),
         ("path\na", {"split": "test"}, "no input has a split called test"),
         ("path,label,verb\na,x,y", {"label_column": "verbs"}, "no column is called verbs"),
+        ("a 100 0", {"label_column": "2"}, "add --id-column 1 to --label-column 2"),
+        ('path,label\na,"run\nb,walk', {}, "line 2 opens a quote that is never closed"),
+        ("path,time_start,time_end\nabsent,soon,9\na,1,2", {"fps": 1}, "line 2: 'soon' is not a time"),
         ("path\nabsent", {"skip_missing": True}, "its paths do not exist"),
     ],
     ids=lambda value: str(value)[:24],
@@ -126,7 +129,7 @@ def test_faults_are_named(listed, tmp_path, text, options, cause):
 
 
 def test_a_name_and_its_number_are_one_label_and_other_columns_play_no_part(listed):
-    text = "Unnamed: 0,id,path,class_id,label,width,notes\n0,b,a,1,run,320,x\n1,a,b,0,walk,320,y\n"
+    text = 'Unnamed: 0,id,path,class_id,label,width,notes\n0,b,a,1,run,320,"x\ny"\n1,a,b,0,walk,320,y\n'
     domain = read(listed(text))
     assert (list(domain.ids), names_of(domain)) == (["a", "b"], ["run", "walk"])
 

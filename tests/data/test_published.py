@@ -77,7 +77,7 @@ def test_kinetics_videos_that_are_whole_are_cut_and_missing_ones_asked_about(tmp
     assert [item.segment for item in surveyed(path, skip_missing=True).items] == [
         Segment(417, 427, "seconds")
     ]
-    assert "left out 1 that are not there: -aaaaaaaaa1" in caplog.text
+    assert "left out 1 not there: -aaaaaaaaa1" in caplog.text
     assert surveyed(path, skip_missing=True, segments="ignore").items[0].segment is None
 
 
@@ -250,3 +250,12 @@ def test_a_first_column_that_repeats_is_not_taken_for_an_index(tmp_path):
     path = write(tmp_path / "l.txt", "5\t0\ta.npy\n5\t1\tb.npy\n")
     assert "add --id-column 3 and --label-column" in refusal(path)
     assert read(path, id_column="3", label_column="1").labels.tolist() == [5, 5]
+
+
+@pytest.mark.parametrize(
+    "lines", [["Run/a.avi 1", "Walk/b.avi 2"], ["a.avi 0", "b.avi 1"], ["a.avi 7", "b.avi 1"]]
+)
+def test_a_list_that_is_only_named_like_hmdbs_keeps_its_labels(tmp_path, lines):
+    touch(tmp_path, *(line.split()[0] for line in lines))
+    listing = surveyed(write(tmp_path / "ucf_test_split1.txt", "\n".join(lines)))
+    assert listing.labels.tolist() == [int(line[-1]) for line in lines]

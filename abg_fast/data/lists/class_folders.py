@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from abg_fast.data.items import (
     FILE_SUFFIXES,
     IMAGE_SUFFIXES,
@@ -15,7 +17,7 @@ from abg_fast.data.items import (
     member_item,
     visible,
 )
-from abg_fast.data.lists.list_file import read_labels
+from abg_fast.data.lists.label_cells import read_labels
 from abg_fast.data.lists.splits import SplitChoice, split_folders
 from abg_fast.data.progress import shown
 from abg_fast.data.stored.hdf5 import video_members
@@ -53,8 +55,8 @@ def scan_folder(top: Path, choice: SplitChoice, problems: Problems) -> Listing:
     unused = set(found).difference(videos)
     empty = {entry for entry in unused if entry.holds == "nothing" and len(entry.parts) == 1 and any(classes)}
     passed = [str(entry.path.relative_to(top)) for entry in found if entry in unused and entry not in empty]
-    labels = number_names(classes, [entry.parts[0] for entry in empty]) if any(classes) else (None, None)
-    return Listing(origin, items, *labels, notes=_passed_over(origin, passed))
+    labels = _by_class(classes, [entry.parts[0] for entry in empty])
+    return Listing(origin, items, *labels, _passed_over(origin, passed))
 
 
 def scan_hdf5(path: Path, choice: SplitChoice, problems: Problems) -> Listing:
@@ -74,20 +76,15 @@ def scan_hdf5(path: Path, choice: SplitChoice, problems: Problems) -> Listing:
             )
         items.append(member_item(name, path, member.dataset, f"{path}: {name}"))
     classes = [member.parts[start] if len(member.parts) == start + 2 else None for member in members]
-    notes = _passed_over(origin, spare)
-    if any(member.label for member in members):
-        return Listing(
-            origin,
-            items,
-            *read_labels(items, [member.label for member in members], problems),
-            notes,
-            listed=True,
-        )
-    return (
-        Listing(origin, items, *number_names(classes), notes)
-        if any(classes)
-        else Listing(origin, items, notes=notes)
-    )
+    written = [member.label for member in members]
+    labels = read_labels(items, written, problems) if any(written) else _by_class(classes)
+    return Listing(origin, items, *labels, _passed_over(origin, spare), listed=any(written))
+
+
+def _by_class(
+    classes: list[str | None], empty: Sequence[str] = ()
+) -> tuple[np.ndarray | None, tuple[str, ...] | None]:
+    return number_names(classes, empty) if any(classes) else (None, None)
 
 
 def _passed_over(origin: str, names: Sequence[str]) -> tuple[str, ...]:
@@ -124,7 +121,8 @@ def _videos(top: Path, found: list[_Found]) -> list[_Found]:
         others = [entry.path.name for entry in found if entry.holds == "other"]
         raise InputError(
             f"{top} holds no videos{f', only {some(others, 3)}' if others else ''}: expected "
-            "video, .npy or .pt files, or folders of images or .t7 files, directly inside it or in class folders"
+            "video, .npy or .pt files, or folders of images or .t7 files, "
+            "directly inside it or in class folders"
         )
     # An empty folder among folders of frames is a video that lost its frames.
     depths = {len(entry.parts) for entry in folders}

@@ -32,7 +32,7 @@ def read_table(path: Path, records: Callable[[Any], Iterator[Record]]) -> Text:
     fields = list(dict.fromkeys(field for row in rows for field in row))
     if not 0 < len(fields) <= MAX_FIELDS:
         raise InputError(f"{path} has {len(fields):,} fields: expected entries that share a few")
-    table = [fields, *([row.get(field) for field in fields] for row in rows)]
+    table: list[list[Any]] = [fields, *([row.get(field) for field in fields] for row in rows)]
     return Text(path, [Line(number, _line(values)) for number, values in enumerate(table)], is_json=True)
 
 

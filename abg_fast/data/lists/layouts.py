@@ -32,6 +32,10 @@ class Row(NamedTuple):
     """The row's own number."""
 
 
+Placed = tuple[str, Row]
+"""A row, after the file and line that it is on."""
+
+
 @dataclass(frozen=True)
 class Layout:
     """Each column is a field of `Row`, "template" for a label with brackets, or "" if it plays no part."""

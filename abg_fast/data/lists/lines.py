@@ -1,5 +1,6 @@
 """The lines of a list or class file."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -10,6 +11,7 @@ from abg_fast.errors import InputError
 MAX_TEXT_BYTES = 256 << 20  # Kinetics-700 in 100-character lines is a quarter of this
 MAX_LINE_LENGTH = 32_768
 HEADER_SEARCH = 10  # lines: a spreadsheet's title rows may come first
+_OPEN_CELL = re.compile(r'(?:^|[,;\t|]) *"(?:[^"]|"")*$')
 T = TypeVar("T")
 
 
@@ -44,7 +46,12 @@ def read_text(path: Path) -> str:
 def lines_of(path: Path, text: str) -> list[Line]:
     """The lines that hold anything. A spreadsheet's row of empty cells is blank too."""
     lines = []
-    for number, line in enumerate(text.split("\n"), 1):
+    numbered = enumerate(text.split("\n"), 1)
+    for number, line in numbered:
+        while line.count('"') % 2 and _OPEN_CELL.search(line):  # a cell with line ends in it
+            if (more := next(numbered, None)) is None or len(line) > MAX_LINE_LENGTH:
+                raise InputError(f"{path} line {number} opens a quote that is never closed")
+            line += " " + more[1]
         if "\0" in line:
             raise InputError(f"{path} line {number} holds NUL bytes: save a list or class file as UTF-8")
         if len(line) > MAX_LINE_LENGTH:

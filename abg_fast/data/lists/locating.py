@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from abg_fast.data.lists.layouts import Row
+from abg_fast.data.lists.lines import evenly
 from abg_fast.data.lists.segments import in_seconds
 from abg_fast.data.lists.trees import Disk, Hdf5Tree, Tree
 from abg_fast.data.stored.hdf5 import HDF5_SUFFIXES
@@ -66,8 +67,9 @@ class Locator:
     def why_absent(self, base: Base, rows: list[Row]) -> str:
         """For a list none of whose paths exist: an example, and the --root that would work if one is near."""
         example = f"its paths do not exist, such as {base.join(rows[0].path)}"
+        sample = evenly(rows, 7)
         for folder in self._folders_near(Path(base.folder)):
-            if any(self.find(Base(str(folder)), row) for row in (rows[0], rows[len(rows) // 2], rows[-1])):
+            if 2 * sum(self.find(Base(str(folder)), row) is not None for row in sample) > len(sample):
                 return f"{example}. They are in {folder}: give --root {folder}"
         if self._root:
             return f"{example}. Check that --root {self._root} holds them under those names"

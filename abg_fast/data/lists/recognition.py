@@ -42,12 +42,17 @@ def recognise(text: Text, locator: Locator, options: ReadOptions) -> tuple[Layou
     if best.layout.fault:
         raise InputError(f"{text.place(_first_line(text, best.layout))}: {best.layout.fault}")
     _refuse_rival_ids(text, best, trials, locator)
+    for role, flag in (("label", options.label_column), ("split", options.split_column)):
+        at = column_called(flag, [""] * len(best.layout.columns))
+        if best.layout.guessed and at is not None and best.layout.columns[at] != role:
+            path = best.layout.columns.index("path") + 1
+            raise InputError(f"{text.path} has no header: add --id-column {path} to --{role}-column {flag}")
     return best.layout, best.base
 
 
 def _try(layout: Layout, sample: list[Line], locator: Locator) -> _Trial:
     rows = [row for line in sample if line.number != layout.header and (row := layout.split(line.text))]
-    if layout.guessed and len(layout.columns) > 2 and not any(row.label for row in rows):
+    if layout.guessed and "label" in layout.columns[2:] and not any(row.label for row in rows):
         rows = []  # a separator at the end of every line does not begin another column
     serials = {row: row.serial for row in rows}.values()
     if layout.columns[0] == "serial" and len(set(serials)) < len(serials):
@@ -133,7 +138,8 @@ def _refuse_rival_ids(text: Text, best: _Trial, trials: list[_Trial], locator: L
 def _nothing_found(text: Text, trials: list[_Trial], locator: Locator) -> InputError:
     if trials and trials[0].layout.header == text.lines[-1].number:
         return InputError(f"{text.path} has a header but lists no videos")
-    if advice := _advice_on_columns(text, locator):
+    taken = trials[0].layout.columns if trials and trials[0].layout.header is not None else ()
+    if advice := _advice_on_columns(text, locator, taken):
         return InputError(f"{text.path}: {advice}")
     lines = len(evenly(text.lines, SAMPLES[-1]))
     # A lone path column fits any line, so it is the last resort.
@@ -155,10 +161,12 @@ def _path_like(trial: _Trial) -> bool:
     return not trial.layout.guessed or not trial.rows[0].path.isdigit()
 
 
-def _advice_on_columns(text: Text, locator: Locator) -> str | None:
-    """If some column does lead to files, the flags that would read it."""
+def _advice_on_columns(text: Text, locator: Locator, taken: tuple[str, ...]) -> str | None:
+    """If a column whose role is not `taken` does lead to files, the flags that would read it."""
     first, delimiter = _cut_alone(text.lines[0])
     for at, name in enumerate(first):
+        if any(taken[at : at + 1]):
+            continue
         layout = Layout(tuple("path" if i == at else "" for i in range(len(first))), delimiter, guessed=False)
         if _try(layout, evenly(text.lines, SAMPLES[0]), locator).found:
             if _try(layout, text.lines[:1], locator).found:

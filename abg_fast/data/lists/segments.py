@@ -10,7 +10,7 @@ from abg_fast.errors import InputError
 
 _CLOCK = re.compile(r"(?:([0-9]{1,3}):)?([0-9]{1,4}):([0-5]?[0-9](?:[.,][0-9]+)?)")
 # A comma before exactly three digits may mark thousands.
-_SECONDS = re.compile(r"(?![0-9]+,[0-9]{3}$)([0-9]{1,9}[.,]?[0-9]*|\.[0-9]+)([eE][+-]?[0-9])?")
+_SECONDS = re.compile(r"(?![0-9]+,[0-9]{3}$)([0-9]{1,9}[.,]?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
 
 
 def segment_of(row: Row, is_video_file: bool, options: ReadOptions) -> Segment:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from abg_fast.domains.names import loosely
 from abg_fast.domains.problems import some
 from abg_fast.errors import InputError
 
@@ -59,5 +60,5 @@ class SplitChoice:
 
 
 def _plain(text: str) -> str:
-    name = text.strip().casefold()
+    name = loosely(text)
     return _SYNONYMS.get(name, name) or "none"
