@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import sys
 import threading
 import warnings
 from collections import deque
@@ -16,9 +15,9 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch.utils.data import DataLoader
-from tqdm import tqdm
 
 from abg_fast.data.items import Item, Kind
+from abg_fast.data.progress import shown
 from abg_fast.domains.problems import cause
 from abg_fast.errors import InputError
 
@@ -40,7 +39,7 @@ def read_each(
         results = _in_processes(attempt, items, workers)
     else:
         results = in_threads(attempt, items, workers)
-    yield from _progress(results, doing, len(items))
+    yield from shown(results, doing, len(items))
 
 
 def read_groups(
@@ -62,7 +61,7 @@ def read_groups(
 
     results = in_threads(attempt, groups, _default_workers(len(groups)) if workers is None else workers)
     with closing(results):
-        yield from _progress(chain.from_iterable(results), doing, sum(map(len, groups)))
+        yield from shown(chain.from_iterable(results), doing, sum(map(len, groups)))
 
 
 def in_threads(
@@ -95,11 +94,6 @@ def _failure(item: Item, error: Exception) -> str:
 def _default_workers(most: int) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, MAX_DEFAULT_WORKERS, most)
-
-
-def _progress(results: Any, doing: str, total: int) -> Any:
-    interval = 0.2 if sys.stderr.isatty() else 30
-    return tqdm(results, doing, total=total, unit=" videos", mininterval=interval, delay=1)
 
 
 def _in_processes(attempt: Callable[[Any], Result], items: Any, workers: int) -> Iterator[Result]:

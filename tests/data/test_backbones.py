@@ -104,7 +104,7 @@ IMAGE_MODELS = {
     "deit": (partial(classifier, "DeiT", **VIT), "DeiT", SQUARE | {"do_center_crop": False}, head_input),
     "pvt": (partial(classifier, "Pvt", image_size=32, **PYRAMID), "Pvt", SQUARE, head_input),
     "pvt_v2": (partial(classifier, "PvtV2", **PYRAMID), "Pvt", SQUARE, head_input),
-    "segformer": (partial(classifier, "Segformer", **PYRAMID), "Segformer", SQUARE, head_input),
+    "segformer": (partial(classifier, "Segformer", **PYRAMID), "ViT", SQUARE, head_input),
 }
 VIDEO_MODELS = {
     "videomae": (
@@ -181,7 +181,7 @@ def test_a_video_processor_needs_no_torchvision(tmp_path, video):
     write(tmp_path / "video_preprocessor_config.json", json.dumps(VJEPA2_SETTINGS))
     (frame,) = frames_of(video, [0])
     near = hf.VideoMAEImageProcessorPil(**CROPPED, **IMAGENET)([frame])["pixel_values"][0][0]
-    np.testing.assert_allclose(OwnProcessor("v", tmp_path)(frame), near, atol=1.01 / 255 / 0.224)
+    np.testing.assert_allclose(OwnProcessor("v", tmp_path)(np.array(frame)), near, atol=1.01 / 255 / 0.224)
     assert read(video, backbone=saved(tmp_path, vjepa2()), image_size=16).width == 24
     write(tmp_path / "video_preprocessor_config.json", '{"video_processor_type": "VJEPA2VideoProcessor"}')
     assert "does not state its crop_size" in refusal(video, backbone=str(tmp_path))

@@ -147,8 +147,8 @@ def test_streams_that_were_spliced_or_cut_at_the_front(tmp_path):
 def test_a_segment_must_lie_in_its_video(tmp_path):
     path = write_video(tmp_path / "a.mp4", FRAMES)
     assert_shows(sampled(path, 2, Segment(1.2, 2, "seconds")), FRAMES[[32, 37]])  # rounded up to a second
-    for segment in (Segment(40, 41, "frames"), Segment(1.6, 2, "seconds"), Segment(0, 400, "frames")):
-        with pytest.raises(InputError, match=rf"{segment} do not fit .* 40 frames in 1\.60 s"):
+    for segment in (Segment(40, 41, "frames"), Segment(1.6, 2, "seconds"), Segment(10, 400, "frames")):
+        with pytest.raises(InputError, match=rf"{segment} listed, (40|1\.6) found"):
             sampled(path, 2, segment)
 
 

@@ -108,7 +108,7 @@ def test_segments_share_one_pass_and_equal_videos_of_their_own(tmp_path, backbon
     )
     assert encoded == [10]  # frames 5 and 7 serve two segments
     (skipped,) = found.outline.skipped
-    assert skipped.startswith("row 40: frames 40 to 50 do not fit")
+    assert skipped.startswith("row 40: frames 40 to 50 listed, 30 found")
     for video, (start, stop) in zip(found.videos(), spans[:3], strict=True):
         alone = read_domain(write_video(tmp_path / f"{start}.mkv", frames[start:stop], **lossless), options)
         np.testing.assert_allclose(video, alone.frames, atol=1e-5)

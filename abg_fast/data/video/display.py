@@ -17,10 +17,10 @@ _WIDE_PRIMARIES = (9, 11, 12)  # BT.2020, DCI-P3, Display P3
 _MOST_STRETCH = 10
 
 
-def as_shown(frames: Iterable[Any], pixel_aspect: float) -> Iterator[Any]:
-    """PyAV's frames -> RGB Pillow images: upright, unmirrored, with square pixels, in BT.709's colours."""
+def as_shown(frames: Iterable[Any], pixel_aspect: float) -> Iterator[np.ndarray]:
+    """PyAV's frames -> RGB pictures: upright, unmirrored, with square pixels, in BT.709's colours."""
     reformatter = import_extra("av.video.reformatter", "video").VideoReformatter()
-    images, turns = import_extra("PIL.Image", "video"), None
+    turns = None
     for frame in frames:
         turns = _turns(frame) if turns is None else turns
         if (scaling := _scaling(frame, pixel_aspect)) or turns:
@@ -31,12 +31,12 @@ def as_shown(frames: Iterable[Any], pixel_aspect: float) -> Iterator[Any]:
             graph = _graph((("buffer", source), *scaling, ("format", "rgb24"), *turns), threading.get_ident())
             graph.push(frame)
             frame = graph.pull()
-        yield images.fromarray(reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray())
+        yield reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
 
 
-def as_stored(frames: Iterable[Any]) -> Iterator[Any]:
+def as_stored(frames: Iterable[Any]) -> Iterator[np.ndarray]:
     """As release 0.1 took them. Both the display matrix and Pillow turn anticlockwise."""
-    return (frame.to_image().rotate(frame.rotation, expand=True) for frame in frames)
+    return (np.array(frame.to_image().rotate(frame.rotation, expand=True)) for frame in frames)
 
 
 def forget_graphs() -> None:

@@ -17,7 +17,7 @@ from abg_fast.data.video.processors import CentreSquare, OwnProcessor
 from abg_fast.data.video.selection import Sampling
 from abg_fast.domains.backbone import Backbone
 from abg_fast.domains.problems import cause, some
-from abg_fast.errors import InputError, import_extra
+from abg_fast.errors import InputError
 
 # Frames of 224 pixels in one forward pass.
 _BATCH = {"cpu": 8, "cuda": 128}
@@ -44,17 +44,18 @@ class Encoder:
         )
         frames = _BATCH.get(self._device.type, _BATCH["cpu"]) * 224**2 // backbone.image_size**2
         self.batch = max(1, frames // length)
-        self._processor: Callable[[Any], np.ndarray]
+        self._processor: Callable[[np.ndarray], np.ndarray]
         if backbone.mean and backbone.std:
             self._processor = CentreSquare(backbone.image_size, backbone.mean, backbone.std)
         else:
             self._processor = OwnProcessor(backbone.name, folder, backbone.image_size)
 
-    def preprocess(self, image: Any) -> np.ndarray:
-        """An RGB Pillow image -> (3, height, width)."""
-        if max(image.size) > _MOST_ELONGATED * min(image.size):
-            raise InputError(f"its frames are slivers of {image.width} x {image.height} pixels")
-        return self._processor(image)
+    def preprocess(self, picture: np.ndarray) -> np.ndarray:
+        """uint8 RGB (height, width, 3) -> (3, height, width)."""
+        height, width = picture.shape[:2]
+        if max(height, width) > _MOST_ELONGATED * min(height, width):
+            raise InputError(f"its frames are slivers of {width} x {height} pixels")
+        return self._processor(picture)
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         model, trained_pooler = self._model
@@ -64,7 +65,7 @@ class Encoder:
     @cached_property
     def width(self) -> int:
         """Found by a trial, which also shows that the model runs and gives the same answer twice."""
-        picture = import_extra("PIL.Image", "video").radial_gradient("L").convert("RGB")
+        picture = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
         clip = np.stack([self.preprocess(picture)] * self.sampling.clip_length)[None]
         _ = self._model  # outside the block, as its faults have words of their own
         try:

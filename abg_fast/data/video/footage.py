@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from abg_fast.data.items import Item, Kind
 from abg_fast.data.video import display
@@ -39,8 +40,8 @@ class Footage:
         self.chosen = self._choose(self.timeline)
         """For each item, the clip of each feature, or why it has none."""
 
-    def pictures(self, numbers: Sequence[int]) -> Iterator[Any]:
-        """RGB Pillow images of the frames with these rising numbers."""
+    def pictures(self, numbers: Sequence[int]) -> Iterator[np.ndarray]:
+        """The frames with these rising numbers, as uint8 RGB (height, width, 3)."""
         if self.decoder is None:
             return (_read_image(self._paths[number]) for number in numbers)
         frames = self.decoder.frames(numbers)
@@ -80,7 +81,7 @@ def numbers_in(clips: Sequence[Clip]) -> list[int]:
     return sorted({number for clip in clips for number in clip})
 
 
-def _read_image(path: Path) -> Any:
+def _read_image(path: Path) -> np.ndarray:
     images, operations = import_extra("PIL.Image", "video"), import_extra("PIL.ImageOps", "video")
     try:
         with images.open(path) as image:
@@ -90,4 +91,4 @@ def _read_image(path: Path) -> Any:
         raise InputError(f"{path.name} cannot be decoded ({error})") from error
     if deep:
         raise InputError(f"{path.name} has over 8 bits a pixel of grey: convert it to 8")
-    return upright
+    return np.array(upright)

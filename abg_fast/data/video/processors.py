@@ -1,4 +1,4 @@
-"""From a picture to a backbone's input: float32 (3, height, width)."""
+"""From a picture, uint8 RGB (height, width, 3), to a backbone's input, float32 (3, height, width)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,10 +24,11 @@ class CentreSquare:
     mean: Sequence[float]
     std: Sequence[float]
 
-    def __call__(self, image: Any) -> np.ndarray:
-        width, height = (self.size * side // min(image.size) for side in image.size)
+    def __call__(self, picture: np.ndarray) -> np.ndarray:
+        images = import_extra("PIL.Image", "video")
+        height, width = _with_short_side(picture, self.size)
         left, top = round((width - self.size) / 2), round((height - self.size) / 2)
-        scaled = image.resize((width, height), import_extra("PIL.Image", "video").Resampling.BILINEAR)
+        scaled = images.fromarray(picture).resize((width, height), images.Resampling.BILINEAR)
         square = np.asarray(scaled.crop((left, top, left + self.size, top + self.size)), np.float32)
         mean, std = np.array([self.mean, self.std], np.float32)
         return ((square / 255 - mean) / std).transpose(2, 0, 1)
@@ -55,11 +56,13 @@ class OwnProcessor:
             if self.size != size:
                 raise InputError(f"the processor of {name} cannot give {size} pixels: leave out --image-size")
 
-    def __call__(self, image: Any) -> np.ndarray:
+    def __call__(self, picture: np.ndarray) -> np.ndarray:
         if self._for_video:
-            values = self._processor([self._resized(image)], do_resize=False)["pixel_values"]
-        else:
-            values = self._processor([image])["pixel_values"]
+            values = self._processor([self._resized(picture)], do_resize=False)["pixel_values"]
+        elif len(picture) <= 4:  # so few rows would be taken for channels
+            values = self._processor([import_extra("PIL.Image", "video").fromarray(picture)])["pixel_values"]
+        else:  # an array saves a third of the time
+            values = self._processor([picture])["pixel_values"]
         while np.ndim(values[0]) > 2:  # a batch of one, and for some a clip of one
             values = values[0]
         return np.asarray(values, np.float32)
@@ -73,7 +76,6 @@ class OwnProcessor:
         return tuple(tuple(np.broadcast_to(value, 3).tolist()) for value in found) if all(found) else None
 
     def _load(self, **changes: Any) -> None:
-        images = import_extra("PIL.Image", "video")
         with loading(f"the processor of {self._name}") as transformers:
             if self._for_video:
                 self._check_video_settings()
@@ -82,7 +84,7 @@ class OwnProcessor:
                 self._processor = transformers.AutoImageProcessor.from_pretrained(
                     self._folder, backend="pil", trust_remote_code=False, **changes
                 )
-            wide, tall = (self(images.new("RGB", sides)).shape for sides in ((96, 64), (64, 96)))
+            wide, tall = (self(np.zeros(shape, np.uint8)).shape for shape in ((64, 96, 3), (96, 64, 3)))
         if wide != tall or len(wide) != 3 or wide[0] != 3:
             raise InputError(f"the processor of {self._name} does not give RGB pictures of one size")
         self.size: int = wide[1]
@@ -94,18 +96,24 @@ class OwnProcessor:
         if lacking:
             raise InputError(f"the processor of {self._name} does not state its {', '.join(sorted(lacking))}")
 
-    def _resized(self, image: Any) -> np.ndarray:
+    def _resized(self, picture: np.ndarray) -> np.ndarray:
         """transformers' video processors import only with torchvision. They differ from its VideoMAE image
         processor in this step alone, for which torchvision calls `interpolate` thus."""
-        pixels, size = np.array(image), self._processor.size
+        size = self._processor.size
         if not self._processor.do_resize:
-            return pixels
-        sides = [size.height, size.width]
-        if size.shortest_edge:
-            sides = [size.shortest_edge * side // min(image.size) for side in pixels.shape[:2]]
-        planes = torch.from_numpy(pixels).permute(2, 0, 1)[None]
+            return picture
+        sides = (
+            _with_short_side(picture, size.shortest_edge) if size.shortest_edge else [size.height, size.width]
+        )
+        planes = torch.tensor(picture).permute(2, 0, 1)[None]
         mode = _MODES[self._processor.resample]
         return torch.nn.functional.interpolate(planes, sides, mode=mode, antialias=True)[0].numpy()
+
+
+def _with_short_side(picture: np.ndarray, length: int) -> list[int]:
+    """The height and width, in proportion."""
+    sides = picture.shape[:2]
+    return [length * side // min(sides) for side in sides]
 
 
 def _scaled(sides: Any, size: int, own: int) -> dict[str, int]:

@@ -7,10 +7,8 @@ import numpy as np
 from abg_fast.data.items import Segment
 from abg_fast.data.video.timeline import Timeline
 from abg_fast.domains.sampling import centre_frames
-from abg_fast.errors import InputError
 
 _ROUNDING = 0.0015  # seconds: Matroska and FLV round times to a millisecond
-_OVERRUN = 1.0  # seconds by which a segment may outlast its video: annotations round up
 
 Clip = tuple[int, ...]
 """The numbers of the frames that make one feature."""
@@ -48,17 +46,11 @@ def frames_in(timeline: Timeline, segment: Segment | None) -> range:
         return range(len(timeline))
     edges, length = timeline.edges, len(timeline)
     if segment.unit == "frames":
-        first, stop = int(segment.start), int(segment.stop)
-        overrun = (stop - length) * (edges[-1] - edges[0]) / length
-    else:
-        first = max(0, int(np.searchsorted(edges, segment.start + _ROUNDING)) - 1)
-        stop = max(first + 1, int(np.searchsorted(edges, segment.stop - _ROUNDING)))
-        overrun = segment.stop - edges[-1]
-    if first >= length or overrun > _OVERRUN:
-        raise InputError(
-            f"{segment} do not fit in the video, which has {length:,} frames in {edges[-1]:.2f} s"
-        )
-    return range(first, min(stop, length))
+        segment = segment.within(length)
+        return range(int(segment.start), int(segment.stop))
+    segment = segment.within(edges[-1])
+    first = np.clip(np.searchsorted(edges, segment.start + _ROUNDING) - 1, 0, length - 1)
+    return range(first, max(first + 1, np.searchsorted(edges, segment.stop - _ROUNDING)))
 
 
 def _evenly(length: int, count: int) -> np.ndarray:
