@@ -39,9 +39,7 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path | st
         claimed[key] = name
     for read in inputs if existing else ():
         if read is not None and (clash := claimed.get(_identity(Path(read)))):
-            raise InputError(
-                f"{clash} would overwrite {read}, which this command reads: choose another name"
-            )
+            raise InputError(f"{clash} would overwrite {read}, which this command reads: choose another name")
 
 
 def _identity(path: Path) -> object:

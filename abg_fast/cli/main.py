@@ -32,6 +32,7 @@ COMMANDS = {
     "extract": ("extract", "Extract", "Turn videos into features"),
     "pack": ("pack", "Pack", "Write any input to one memory-mapped file"),
     "import": ("importing", "Import", "Convert a checkpoint of the authors' code"),
+    "check": ("check", "Check", "Compare this machine's kernels with PyTorch, and time them"),
     "info": ("info", "Info", "Describe this installation, a model or an input"),
 }
 

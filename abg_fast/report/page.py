@@ -46,7 +46,7 @@ def write_report(run: str | PathLike[str]) -> Path:
 
 
 def _sections(folder: RunFolder, settings: dict[str, Any], figures: Any) -> Iterator[str]:
-    inputs = {role: _base_names(paths) for role, paths in settings["inputs"].items()}
+    inputs = {role: _base_names(origin) for role, origin in settings["inputs"].items()}
     title = escape(f"{settings['options'].get('method')}: {inputs.get('source')} → {inputs.get('target')}")
     yield f"<title>{title}</title><h1>{title}</h1>"
     summary = read_json(folder.summary) if folder.summary.exists() else None
@@ -69,9 +69,9 @@ def _sections(folder: RunFolder, settings: dict[str, Any], figures: Any) -> Iter
     yield "<h2>Settings</h2>" + _table(("Option", "Value"), (inputs | options).items())
 
 
-def _base_names(paths: str | list[str] | None) -> str:
-    """The page is made to be shared, so it names no folder that an input lies in."""
-    return ", ".join(Path(path).name for path in ([paths] if isinstance(paths, str) else paths or ()))
+def _base_names(origin: str) -> str:
+    """The page is made to be shared, so it names no folder that an input, or a pooled one, lies in."""
+    return " + ".join(Path(path).name for path in str(origin).split(" + "))
 
 
 def _without_labels(summary: dict[str, Any]) -> Iterator[str]:

@@ -1,83 +1,135 @@
 """Many runs on the same data, to one table."""
 
 import logging
-import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import product, starmap
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from abg_fast.data import Domain
 from abg_fast.errors import InputError
-from abg_fast.files import write_csv, write_text
-from abg_fast.training.config import TrainConfig
+from abg_fast.files import check_outputs, locked, write_csv, write_text
+from abg_fast.training import planning, standings
+from abg_fast.training.config import AUTO, TrainConfig
+from abg_fast.training.run_folder import RunFolder
 from abg_fast.training.task import Task, labels_of
-from abg_fast.training.trainer import train
-from abg_fast.training.world import is_leader, joined
+from abg_fast.training.trainer import prepare, train
+from abg_fast.training.world import joined
 
 log = logging.getLogger("abg_fast")
 
 
-def compare(
-    source: Domain,
-    target: Domain,
-    out: Path,
-    variants: Sequence[TrainConfig],
-    seeds: Iterable[int],
-    *,
-    test: Domain | None = None,
-    option: str | None = None,
-    overwrite: bool = False,
-) -> str:
-    """Train each variant with each seed, in a folder of its own, and return the table in Markdown.
+class _Outcome(NamedTuple):
+    """A run's result without its model, of which a grid would hold too many."""
 
-    Variants differ in their method and in `option`. Finished runs are kept and stopped ones resumed.
-    """
-    variants, seeds = list(dict.fromkeys(variants)), list(dict.fromkeys(seeds))
-    for config in variants:
-        task = Task.prepare(source, target, test, config)
-        task.fit(config)
-        if not ((task.hidden >= 0).any() or (task.test is not None and (labels_of(task.test) >= 0).any())):
-            raise InputError(
-                f"{config.method} would have no hidden target labels to be measured on: "
-                "give a labelled --test, or a labelled target and a --labelled-share below 1"
-            )
-    tables = out / "results.csv", out / "results.md"
-    if not overwrite and any(path.exists() for path in tables) and not any(out.glob("*/seed-*/run.json")):
-        raise InputError(
-            f"{out} holds results from something else: choose another folder, or add --overwrite"
-        )
+    summary: dict[str, Any]
+    accuracy: float | None
 
-    columns, rows, table = ["method", *([option] if option else [])], [], ""
-    with joined(variants[0].device):
-        for config in variants:
-            name = config.method + (f"_{option}={getattr(config, option)}" if option else "")
-            accuracies: list[Any] = []
-            for seed in seeds:
-                log.info("%s, seed %d", name, seed)
-                folder, seeded = out / name / f"seed-{seed}", replace(config, seed=seed)
-                result = train(
-                    source, target, folder, seeded, test=test, resume=not overwrite, overwrite=overwrite
+
+class Comparison:
+    """Each variant with each seed, in a folder of its own. Variants differ in method and in `options`."""
+
+    def __init__(
+        self,
+        out: Path,
+        variants: Iterable[TrainConfig],
+        seeds: Iterable[int],
+        options: Sequence[str] = (),
+        overwrite: bool = False,
+    ) -> None:
+        self.out, self.options, self.overwrite = out, options, overwrite
+        self.variants, self.seeds = list(dict.fromkeys(variants)), list(dict.fromkeys(seeds))
+        self.csv, self.markdown = out / "results.csv", out / "results.md"
+        self.runs = list(product(self.variants, self.seeds))
+        for seed in self.seeds:
+            replace(self.variants[0], seed=seed)  # refuses a bad one now
+
+    def folder(self, variant: TrainConfig, seed: int) -> RunFolder:
+        values = [f"{option}={getattr(variant, option)}" for option in sorted(self.options)]
+        return RunFolder(self.out / "_".join([variant.method, *values]) / f"seed-{seed}")
+
+    @contextmanager
+    def reserved(self, inputs: Iterable[Path | None]) -> Iterator[None]:
+        """Check all that will be written, and keep other commands out of the folder."""
+        with locked(self.out, folder=True):
+            outputs = {"--out": self.out, "results.csv": self.csv, "results.md": self.markdown}
+            for folder in starmap(self.folder, self.runs):
+                folder.check(not self.overwrite, self.overwrite)
+                outputs |= folder.outputs()
+            check_outputs(outputs, inputs)
+            tables = self.csv.exists() or self.markdown.exists()
+            if tables and not self.overwrite and not _run_records(self.out):
+                raise InputError(
+                    f"{self.out} holds results from something else: choose another folder, or add --overwrite"
                 )
-                accuracies.append(result.accuracy)
-            if is_leader():
-                rows.append(([getattr(config, column) for column in columns], accuracies))
-                table = _write_tables(*tables, columns, seeds, rows)
-    return table
+            yield
+
+    def run(self, source: Domain | None, target: Domain, test: Domain | None, init_from: Path | None) -> str:
+        """Keep finished runs, resume stopped ones, train the rest, and return the table in Markdown."""
+        sources, outcomes = [] if source is None else [source], {}
+        with joined(self.variants[0].device) as world:
+            # Beside auto, named methods take its sizes too, or the table would compare sizes.
+            with_auto = any(variant.method == AUTO for variant in self.variants)
+            with_auto |= bool(
+                world.largest(len(_run_records(self.out, AUTO) + _run_records(self.out, f"{AUTO}_*")))
+            )
+            sizes, labelled = dict[TrainConfig, dict[str, Any]](), True
+            for variant in self.variants:
+                task, config, _ = prepare(sources, target, test, variant, init_from)
+                labelled &= _has_labels(task, variant)
+                if with_auto and variant.method != AUTO:
+                    sizes[variant] = planning.sizes(task, config, world.device, world.size)
+            if not labelled:
+                log.info("With no hidden labels to measure on, the table is ranked by label-free score.")
+
+            # Earlier runs go first: if they had other data or options, that is refused before any work.
+            begun = {run: world.largest(int(self.folder(*run).settings.exists())) for run in self.runs}
+            for variant, seed in sorted(self.runs, key=begun.__getitem__, reverse=True):
+                path = self.folder(variant, seed).path
+                log.info("%s, seed %d", path.parent.name, seed)
+                config = replace(variant, seed=seed, **sizes.get(variant, {}))
+                going_on: dict[str, Any] = {"resume": not self.overwrite, "overwrite": self.overwrite}
+                result = train(source, target, path, config, test=test, init_from=init_from, **going_on)
+                outcomes[variant, seed] = _Outcome(result.summary, result.accuracy)
+        return self._write_tables(outcomes, labelled) if world.leads else ""
+
+    def _write_tables(self, outcomes: dict[tuple[TrainConfig, int], _Outcome], labelled: bool) -> str:
+        rows = []
+        for variant in self.variants:
+            summaries, accuracies = zip(*(outcomes[variant, seed] for seed in self.seeds), strict=True)
+            values = tuple(getattr(variant, option) for option in self.options)
+            scores = [summary["label_free_score"] for summary in summaries]
+            estimates = [summary["estimated_accuracy"] for summary in summaries]
+            rows.append(standings.Row(variant.method, values, scores, estimates, list(accuracies)))
+        if labelled:
+            cells = standings.by_accuracy(rows, self.options, self.seeds)
+        else:
+            cells = standings.by_score(rows, self.options)
+        table = standings.markdown(cells)
+        write_csv(self.csv, cells)
+        write_text(self.markdown, table)
+        return table
 
 
-def _write_tables(
-    csv: Path, markdown: Path, columns: list[str], seeds: list[int], rows: list[tuple[list[Any], list[float]]]
-) -> str:
-    """The deviation is the sample's, so one seed has none."""
-    cells: list[list[Any]] = [[*columns, "mean", "deviation", *(f"seed {seed}" for seed in seeds)]]
-    for keys, accuracies in rows:
-        deviation = round(statistics.stdev(accuracies), 2) if len(seeds) > 1 else ""
-        cells.append(
-            [*keys, round(statistics.mean(accuracies), 2), deviation, *(round(x, 2) for x in accuracies)]
+def earlier_run(out: Path) -> dict[str, Any] | None:
+    """The run.json of the oldest run of a comparison in this folder."""
+    oldest = min(_run_records(out), key=lambda file: file.stat().st_mtime, default=None)
+    return None if oldest is None else RunFolder(oldest.parent).recorded()
+
+
+def _run_records(out: Path, variants: str = "*") -> list[Path]:
+    return list(out.glob(f"{variants}/seed-*/run.json"))
+
+
+def _has_labels(task: Task, variant: TrainConfig) -> bool:
+    """Whether there are labels to measure on. If not, there must be videos to estimate on."""
+    if (task.hidden >= 0).any() or (task.test is not None and (labels_of(task.test) >= 0).any()):
+        return True
+    if (task.seen >= 0).all():
+        raise InputError(
+            f"{variant.method} would train on every target label, and have no hidden target labels "
+            "to be measured on: give a labelled --test, or a --labelled-share below 1"
         )
-    write_csv(csv, cells)
-    cells.insert(1, ["---"] * len(cells[0]))
-    table = "".join(f"| {' | '.join(map(str, row))} |\n" for row in cells)
-    write_text(markdown, table)
-    return table
+    return False

@@ -42,6 +42,7 @@ def finish(
     if summary.pop("measured_on", None) != measured_on:
         summary = _write_results(model, task, config, context_size, folder, progress)
         summary |= {"choices": choices} if choices else {}
+        folder.report.unlink(missing_ok=True)  # it shows the earlier results
         write_json(folder.summary, summary | {"measured_on": measured_on})
     return summary
 

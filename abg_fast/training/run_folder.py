@@ -44,6 +44,11 @@ class RunFolder:
         logs = self.tensorboard.glob("events.out.tfevents.*")
         return [*results, *logs, *checkpoints.saved(self.checkpoints), self.settings]
 
+    def resumed(self) -> "RunFolder":
+        """The run that --resume goes on with: this one, unless its replacement is under way."""
+        replacement = RunFolder(self._replacement)
+        return replacement if replacement.settings.exists() else self
+
     def outputs(self) -> dict[str, Path]:
         """All that writing a run here may replace, as `check_outputs` takes it."""
         files = self.path, *self.files(), *RunFolder(self._replacement).files()
@@ -59,8 +64,7 @@ class RunFolder:
             return
         if not self.path.is_dir():
             raise InputError(f"{self.path} is a file; a run needs a folder")
-        replacement = RunFolder(self._replacement)
-        resumable = self.settings.exists() or replacement.settings.exists()
+        resumable = self.resumed().settings.exists()
         names = [entry.name for entry in self.path.iterdir()]
         if not resumable and all(name == FOLDER_LOCK or name.endswith(PARTIAL_SUFFIX) for name in names):
             return
@@ -96,7 +100,7 @@ class RunFolder:
         with self.reserved(resume, overwrite, inputs):
             replacement = RunFolder(self._replacement)
             replacing = overwrite and any(file.exists() for file in self.files())
-            if not (replacing or replacement.settings.exists()):
+            if not replacing and self.resumed() is self:
                 yield self
                 return
             try:
@@ -106,7 +110,8 @@ class RunFolder:
                     log.warning(
                         "The earlier run in %s is intact. The unfinished one is in %s: --resume goes on "
                         "with that one, unless you delete it.",
-                        *(self.path, replacement.path),
+                        self.path,
+                        replacement.path,
                     )
                 else:
                     shutil.rmtree(replacement.path, ignore_errors=True)
@@ -148,7 +153,6 @@ class RunFolder:
         self,
         settings: dict[str, Any],
         resume: bool,
-        overwrite: bool = False,
         sampled: Callable[[], dict[str, str]] | None = None,
     ) -> None:
         """Record a new run's options, data and inputs, or see that a resumed one's have not changed.

@@ -19,6 +19,7 @@ from support import Vectors, assert_exact, make_domain, save_domain
 import abg_fast
 from abg_fast.cli.main import COMMANDS, main, parse
 from abg_fast.data.video.encoder import Encoder
+from abg_fast.report import figures
 from abg_fast.sizes import format_bytes, parse_bytes
 
 
@@ -71,6 +72,20 @@ def test_the_report_shows_what_it_can(run, flags, out, tmp_path):
     (out / "summary.json").unlink()
     run("report", out)
     assert list(Page(out / "report.html").images) == ["Training"]
+
+
+def test_the_summary_and_the_report_say_what_auto_chose_and_why(run, flags, out, source):
+    printed = run("train", *flags(method="auto"), "--source", source).err
+    choices, page = json.loads((out / "summary.json").read_text())["choices"], Page(out / "report.html")
+    assert choices["reasons"] and all(x in printed and x in page.texts for x in choices["reasons"])
+    assert choices["settings"]["aggregator"] in page.texts and "script" not in page.tags
+    assert "source.npz + source.npz" in page.texts
+
+
+def test_the_confusion_matrix_of_many_classes_is_pooled():
+    labels = np.arange(10_000)
+    figure = figures.confusion(labels, labels[::-1], [str(label) for label in labels])
+    assert (figure.axes[0].images[0].get_array() == 100 * np.eye(figures.MOST_CELLS)[::-1]).all()
 
 
 def test_without_the_plots_extra_training_still_succeeds(run, flags, monkeypatch):

@@ -9,3 +9,8 @@ def tiny_flags(**options):
     """The flags of a tiny run, with `options` added or changed."""
     pairs = (TINY | options).items()
     return [word for name, value in pairs for word in (f"--{name.replace('_', '-')}", str(value))]
+
+
+def contents(folder):
+    """The bytes of every file under a folder, by its path within it."""
+    return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
