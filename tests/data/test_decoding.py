@@ -1,4 +1,5 @@
 import http.server
+from unittest import mock
 
 import av
 import numpy as np
@@ -74,12 +75,15 @@ def spoil(path, numbers):
 
 
 @settings(max_examples=12)
-@given(wanted=st.sets(st.integers(0, len(DRIFT) - 1), min_size=1, max_size=12).map(sorted))
-def test_any_frames_equal_those_of_a_full_decode(stream, wanted):
+@given(
+    wanted=st.sets(st.integers(0, len(DRIFT) - 1), min_size=1, max_size=12).map(sorted), threads=st.booleans()
+)
+def test_any_frames_equal_those_of_a_full_decode(stream, wanted, threads):
     path, whole = stream
     decoder = Decoder(path, lambda timeline: wanted[1:])
     assert len(decoder.timeline) == len(whole) == len(DRIFT)
-    found = [frame.to_ndarray(format="rgb24") for frame in decoder.frames(wanted)]
+    with mock.patch.object(decoding, "_THREADED_PIXELS", 0 if threads else np.inf):
+        found = [frame.to_ndarray(format="rgb24") for frame in decoder.frames(wanted)]
     np.testing.assert_array_equal(found, whole[wanted])
     assert decoder.damaged == 0
 

@@ -12,6 +12,7 @@ from abg_fast.errors import InputError, import_extra
 
 _HELD_PIXELS = 100_000_000  # about 50 frames of 1080p
 _THREADS = 4  # for one file, of the many that may be decoded at once
+_THREADED_PIXELS = 100_000_000  # less work does not repay handing frames between threads
 _CAN_SKIP = ("h264", "mpeg2video")  # their "non-reference" frames are needed by no other; not so in HEVC
 
 
@@ -107,7 +108,8 @@ class Decoder:
         assert self.timeline.numbers is not None
         with open_video(self.path) as stream:
             decoder = stream.codec_context
-            decoder.thread_type, decoder.thread_count = "AUTO", _THREADS
+            if needed.sum() * stream.width * stream.height >= _THREADED_PIXELS:
+                decoder.thread_type, decoder.thread_count = "AUTO", _THREADS
             for position, packet in zip(
                 range(len(needed)), packets_of(stream.container, stream), strict=False
             ):
