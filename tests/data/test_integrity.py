@@ -205,3 +205,11 @@ def test_every_file_that_an_input_leads_to_is_known(tmp_path):
     path = write(tmp_path / "l.csv", "path,split\na,train\nb,test\nabsent,test")
     options = ReadOptions(classes=files[2], backbone=str(tmp_path / "net"), split="train")
     assert set(files_read([None, tmp_path / "nothing", path], options)) >= {path, *files}
+
+
+def test_releasing_mapped_pages_keeps_a_callers_private_changes(tmp_path):
+    mapped = np.load(write_npy(tmp_path / "a.npy", X), mmap_mode="c")
+    mapped[0] = 7
+    domain = Domain.from_arrays(mapped)
+    domain.centres([1], 1)
+    assert (domain.video(0) == 7).all()

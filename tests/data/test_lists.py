@@ -8,6 +8,7 @@ from data.samples import features, names_of, read, refusal, write, write_npy, wr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from abg_fast.data import progress
 from abg_fast.data.lists import lines
 from abg_fast.errors import InputError
 
@@ -185,3 +186,12 @@ def test_an_oversized_list_is_refused(tmp_path):
     with (tmp_path / "list.txt").open("wb") as file:
         file.truncate(lines.MAX_TEXT_BYTES + 1)
     assert "too large" in refusal(tmp_path / "list.txt")
+
+
+def test_a_slow_list_shows_its_progress(clips, monkeypatch, capsys):
+    path = write(clips / "list.txt", "Run/a.avi 0\nWalk/a.avi 1\n")
+    parse(path)
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(progress, "DELAY", 0)
+    parse(path)
+    assert f"Checking {path}: 100%" in capsys.readouterr().err
