@@ -68,18 +68,33 @@ def _launch(
     affine: Tensor,
     weight: Tensor,
     centre: Tensor,
+    *,
     out: Tensor | None = None,
     moments: Tensor | None = None,
-    scoring: tuple[Tensor, Tensor, Tensor] | tuple[None, None, None] = (None, None, None),
+    score_affine: Tensor | None = None,
+    score_weight: Tensor | None = None,
+    scores: Tensor | None = None,
 ) -> None:
     (tile, first, blocks), (h, k) = run, weight.shape
     _hidden[(triton.cdiv(len(z1), tile.pairs) * blocks,)](
-        tile.of(z1, tile.pairs, tile.depth),
-        tile.of(affine, 1, tile.depth),
-        tile.of(weight, tile.channels, tile.depth),
-        centre,
-        None if out is None else tile.of(out, tile.pairs, tile.channels),
-        *(moments, *scoring, len(z1), first, blocks, k, h, tile.pairs, tile.channels, tile.depth),
+        z1=tile.of(z1, tile.pairs, tile.depth),
+        affine=tile.of(affine, 1, tile.depth),
+        weight=tile.of(weight, tile.channels, tile.depth),
+        centre=centre,
+        out=None if out is None else tile.of(out, tile.pairs, tile.channels),
+        moments=moments,
+        score_affine=score_affine,
+        score_weight=score_weight,
+        scores=scores,
+        P=len(z1),
+        FIRST=first,
+        BLOCKS=blocks,
+        K=k,
+        H=h,
+        BM=tile.pairs,
+        BN=tile.channels,
+        BK=tile.depth,
+        TMA=tile.tma,
         **tile.options,
     )
 
@@ -95,7 +110,7 @@ def hidden(
     strips = triton.cdiv(len(z1), runs[0].tile.pairs)
     moments = out.new_empty(strips, 2, len(weight), dtype=torch.float32) if measure else None
     for run in runs:
-        _launch(run, z1, affine, weight, centre, out, moments)
+        _launch(run, z1, affine, weight, centre, out=out, moments=moments)
     return None if moments is None else moments.sum(0)
 
 
@@ -111,6 +126,16 @@ def hidden_score(
     """`hidden` and then `score` into `out` (P), with nothing stored in between."""
     shares = []
     for run in _runs(z1, weight):
-        shares.append(out.new_empty(run.blocks, len(z1)))
-        _launch(run, z1, affine, weight, centre, scoring=(score_affine, score_weight, shares[-1]))
+        scores = out.new_empty(run.blocks, len(z1))
+        _launch(
+            run,
+            z1,
+            affine,
+            weight,
+            centre,
+            score_affine=score_affine,
+            score_weight=score_weight,
+            scores=scores,
+        )
+        shares.append(scores)
     torch.sum(torch.cat(shares) if len(shares) > 1 else shares[0], 0, out=out)

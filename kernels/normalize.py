@@ -53,7 +53,9 @@ def _logsumexp(a: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
 def _launch(logits: Tensor, columns: Tensor | None, rows: Tensor | None, *shape: int) -> Tensor:
     (n, m), out = logits.shape, logits.new_empty(shape)
     grid = (triton.cdiv(n, _ROWS) * triton.cdiv(m, _COLUMNS),)
-    _normalize[grid](logits, columns, rows, out, n, m, _ROWS, _COLUMNS, num_warps=8, enable_fp_fusion=True)
+    _normalize[grid](
+        logits, columns, rows, out, N=n, M=m, BN=_ROWS, BM=_COLUMNS, num_warps=8, enable_fp_fusion=True
+    )
     return out
 
 

@@ -65,11 +65,22 @@ def project(
     moments = out.new_empty(strips, 2, h, dtype=torch.float32) if measure else None
     for tile, first, blocks in runs:
         _project[(min(strips * blocks, machine.processors * tile.resident),)](
-            tile.of(source, 1, tile.depth),
-            tile.of(target, tile.pairs, tile.depth),
-            tile.of(weight, tile.channels, tile.depth),
-            tile.of(out.view(n, m, h), 1, tile.pairs, tile.channels),
-            *(centre, moments, n, m, first, blocks, d, h, tile.pairs, tile.channels, tile.depth),
+            source=tile.of(source, 1, tile.depth),
+            target=tile.of(target, tile.pairs, tile.depth),
+            weight=tile.of(weight, tile.channels, tile.depth),
+            out=tile.of(out.view(n, m, h), 1, tile.pairs, tile.channels),
+            centre=centre,
+            moments=moments,
+            N=n,
+            M=m,
+            FIRST=first,
+            BLOCKS=blocks,
+            D=d,
+            H=h,
+            BM=tile.pairs,
+            BN=tile.channels,
+            BK=tile.depth,
+            TMA=tile.tma,
             **tile.options,
         )
     return None if moments is None else moments.sum(0)

@@ -32,6 +32,6 @@ def _score(
 
 def score(z2: Tensor, affine: Tensor, weight: Tensor, out: Tensor) -> None:
     """Fill `out` (P) from z2 (P, H) and the float32 affine (2, H) and weight (H)."""
-    _score[(triton.cdiv(len(z2), _PAIRS),)](
-        z2, affine, weight, out, *z2.shape, _PAIRS, _CHANNELS, enable_fp_fusion=True
-    )
+    pairs, channels = z2.shape
+    grid = (triton.cdiv(pairs, _PAIRS),)
+    _score[grid](z2, affine, weight, out, P=pairs, H=channels, BM=_PAIRS, BN=_CHANNELS, enable_fp_fusion=True)
