@@ -22,14 +22,14 @@ class Watching(TorchDispatchMode):
                 return OPDEFS[operation._schema.name]._init_fn(*args, **kwargs)
         if operation.namespace != "aten":
             return operation(*args, **kwargs)
-        if operation.has_kernel_for_dispatch_key(composite):
+        if torch._C._dispatch_has_kernel_for_dispatch_key(operation.name(), composite):
             with self:
                 return operation._op_dk(composite, *args, **kwargs)
         return self.watch(operation, args, kwargs)
 
 
 def build_library(source, path, *flags):
-    subprocess.run(["gcc", "-shared", "-fPIC", *flags, HERE / source, "-o", path], check=True)
+    subprocess.run(["gcc", "-shared", "-fPIC", HERE / source, *flags, "-o", path], check=True)
 
 
 def run_script(name, *arguments, **environment):
