@@ -5,7 +5,7 @@ import torch
 from hypothesis import settings
 
 if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined
+    os.environ.setdefault("TRITON_INTERPRET", "1")  # read when a kernel is defined
 
 collect_ignore = ["outside"]  # they need other tools; .ci/kernels runs them
 
@@ -14,7 +14,7 @@ settings.load_profile("seeded")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+    if item.get_closest_marker("gpu") and not (torch.cuda.is_available() or "ABG_REHEARSAL" in os.environ):
         pytest.skip("needs a GPU")
 
 

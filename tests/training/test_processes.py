@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -12,8 +11,9 @@ import pytest
 import torch
 import torch.distributed as dist
 from cli.words import tiny_flags
-from support import ROOT, assert_exact, assert_same_weights, save_domain
+from support import assert_exact, assert_same_weights, save_domain
 from training import worker
+from training.launching import finish, torchrun
 
 import abg_fast
 from abg_fast.cli.shared import on_device
@@ -24,21 +24,6 @@ from abg_fast.training.metrics import read_metrics
 from abg_fast.training.task import Task
 from abg_fast.training.trainer import build_model
 from abg_fast.training.world import World, joined
-
-
-def torchrun(processes, *arguments):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    paths = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
-    environment = os.environ | {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1"}
-    command = [*launcher, f"--nproc-per-node={processes}", *arguments]
-    return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
-
-
-def finish(process, seconds=300):
-    try:
-        return process.communicate(timeout=seconds)[1]
-    finally:
-        process.terminate()
 
 
 @pytest.fixture(scope="module", params=[2, 3])
@@ -111,15 +96,6 @@ def test_one_process_stopping_stops_the_job(tmp_path, stop, message):
     os.kill(max(children_of(process.pid)), stop)
     assert message in finish(process, 90) and process.returncode != 0
     assert any((tmp_path / "run").glob("checkpoints/step-*")) == (stop == signal.SIGINT)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("mode", ["--global-graph", "--no-global-graph"])
-def test_nccl_with_one_process(tmp_path, mode):
-    process = torchrun(1, *command(tmp_path, "--no-report", mode, device="cuda"))
-    log = finish(process)
-    assert process.returncode == 0, log
-    assert abg_fast.load(tmp_path / "run").predict(worker.TARGET).shape == (20, 3)
 
 
 def test_each_process_extracts_on_its_own_gpu(monkeypatch):
