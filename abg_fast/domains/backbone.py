@@ -72,7 +72,7 @@ class Backbone:
     def flags(self) -> str:
         """The flags that extract such features."""
         given = {
-            "backbone": self.name,
+            "backbone": f"(the path of the folder {self.name[2:]})" if self.is_local else self.name,
             "preprocessing": self.preprocessing,
             "image-size": self.image_size,
             "clip-stride": self.clip_stride,

@@ -275,6 +275,21 @@ def test_videos_for_a_record_of_0_1_get_the_features_of_0_1(tmp_path, video, bac
     assert (cache / "features" / fingerprint(1, record | {"name": ""}) / stamp[:2] / f"{stamp}.npy").exists()
 
 
+@pytest.mark.parametrize(
+    ("stated", "expected"),
+    [
+        (None, (224, 0.485, 0.229)),
+        ({"size": 32}, (32, 0.485, 0.229)),
+        (CROPPED | {"image_mean": 0.5, "image_std": [0.25] * 3}, (32, 0.5, 0.25)),
+        (CROPPED | {"do_center_crop": False, "do_normalize": False}, (36, 0, 1)),
+    ],
+)
+def test_the_preprocessing_of_0_1_can_be_asked_for(tmp_path, video, stated, expected):
+    write(write_backbone(tmp_path) / "preprocessor_config.json", json.dumps(stated))
+    record = read(video, backbone=str(tmp_path), preprocessing="0.1", sampled_frames=1).backbone
+    assert (record.image_size, record.mean[0], record.std[0]) == expected
+
+
 def test_features_of_0_1_are_never_mixed_with_others(tmp_path, video, backbone):
     old = record_of_0_1(backbone, video)
     for name, record in (("old", old), ("new", read(video, backbone=backbone).backbone.to_dict())):

@@ -34,18 +34,20 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def processor_settings(folder: Path) -> dict[str, Any] | None:
-    for name, key in _PROCESSORS:
-        try:
-            settings = json.loads((folder / name).read_bytes())
-        except FileNotFoundError:
-            continue
-        except ValueError as error:
-            raise InputError(f"{folder / name} is not valid JSON ({error})") from error
-        if key and isinstance(settings, dict):
-            settings = settings.get(key)
-        if settings and isinstance(settings, dict):
-            return settings
-    return None
+    return next(filter(None, (settings_in(folder / name, key) for name, key in _PROCESSORS)), None)
+
+
+def settings_in(path: Path, key: str | None = None) -> dict[str, Any]:
+    """A JSON file's object, or the one under `key`. Empty if there is none."""
+    try:
+        settings = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON ({error})") from error
+    if key and isinstance(settings, dict):
+        settings = settings.get(key)
+    return settings if isinstance(settings, dict) else {}
 
 
 def download(name: str, with_processor: bool) -> Path:

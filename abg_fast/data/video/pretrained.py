@@ -10,7 +10,7 @@ from typing import Any
 
 from abg_fast.data.items import fingerprint
 from abg_fast.data.video.architectures import POOLED_WRONGLY_BY_0_1, clip_length
-from abg_fast.data.video.hub import download, loading, processor_settings, weight_files
+from abg_fast.data.video.hub import download, loading, processor_settings, settings_in, weight_files
 from abg_fast.data.video.processors import OwnProcessor
 from abg_fast.data.video.video_options import (
     DEFAULT_BACKBONE,
@@ -23,14 +23,14 @@ from abg_fast.errors import InputError
 from abg_fast.files import atomic_path
 
 PAPER_IMAGE_SIZE = 224
-IMAGENET: tuple[tuple[float, ...], ...] = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # mean, deviation
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CLIP_SPAN = 64  # frames, about 2 s: VideoMAE's 16 at a stride of 4
 
 
 def resolve_backbone(options: VideoOptions, like: Backbone | None) -> tuple[Backbone, Path]:
     """The full record and the model's folder. Flags win over `like`, unless they contradict it."""
     default = PAPER_BACKBONE if options.paper_backbone else DEFAULT_BACKBONE
-    name = options.backbone or (_locate(like, options) if like else default)
+    name = options.backbone or (locate(like, options) if like else default)
     recorded = like or Backbone(name)
     as_in_paper = options.paper_backbone and name == PAPER_BACKBONE
     preprocessing = options.preprocessing or recorded.preprocessing or ("paper" if as_in_paper else "own")
@@ -77,7 +77,7 @@ def _note(backbone: Backbone, options: VideoOptions) -> Path:
     return options.cache_folder / "backbones" / fingerprint(backbone.digest)
 
 
-def _locate(like: Backbone, options: VideoOptions) -> str:
+def locate(like: Backbone, options: VideoOptions) -> str:
     """The name or folder of a recorded backbone. A folder's name is never sent to the hub."""
     if not like.is_local:
         return like.name
@@ -102,17 +102,28 @@ def _with_clips(backbone: Backbone, config: Any) -> Backbone:
 
 
 def _with_preprocessing(backbone: Backbone, folder: Path, recorded: Backbone) -> Backbone:
-    settings = processor_settings(folder)
     if backbone.preprocessing == "own":
         size = OwnProcessor(backbone.name, folder, backbone.image_size).size
-        return replace(backbone, image_size=size, processor=fingerprint(json.dumps(settings, sort_keys=True)))
-    size, (mean, std) = PAPER_IMAGE_SIZE, IMAGENET
-    if recorded.mean and recorded.std:
-        mean, std = recorded.mean, recorded.std
-    elif backbone.preprocessing == "0.1" and settings:
-        own = OwnProcessor(backbone.name, folder)
-        size, (mean, std) = own.size, own.statistics or IMAGENET
-    return replace(backbone, image_size=backbone.image_size or size, mean=mean, std=std)
+        settings = json.dumps(processor_settings(folder), sort_keys=True)
+        return replace(backbone, image_size=size, processor=fingerprint(settings))
+    # Release 0.1 was the paper's recipe with what it could read from this one file.
+    stated = settings_in(folder / "preprocessor_config.json") if backbone.preprocessing == "0.1" else {}
+    side = (stated.get("do_center_crop", True) and stated.get("crop_size")) or stated.get("size")
+    if isinstance(side, dict):
+        side = side.get("shortest_edge") or side.get("height")
+    mean, std = stated.get("image_mean") or IMAGENET_MEAN, stated.get("image_std") or IMAGENET_STD
+    if not stated.get("do_normalize", True):
+        mean, std = 0.0, 1.0
+    return replace(
+        backbone,
+        image_size=backbone.image_size or side or PAPER_IMAGE_SIZE,
+        mean=recorded.mean or _rgb(mean),
+        std=recorded.std or _rgb(std),
+    )
+
+
+def _rgb(value: Any) -> tuple[float, ...]:
+    return tuple(value) if isinstance(value, list | tuple) else (value,) * 3
 
 
 def _check_match(backbone: Backbone, like: Backbone | None) -> None:

@@ -67,14 +67,6 @@ class OwnProcessor:
             values = values[0]
         return np.asarray(values, np.float32)
 
-    @property
-    def statistics(self) -> tuple[tuple[float, ...], ...] | None:
-        """The mean and deviation of each channel, if the processor states them."""
-        if not getattr(self._processor, "do_normalize", True):
-            return (0.0,) * 3, (1.0,) * 3
-        found: list[Any] = [getattr(self._processor, key, None) for key in ("image_mean", "image_std")]
-        return tuple(tuple(np.broadcast_to(value, 3).tolist()) for value in found) if all(found) else None
-
     def _load(self, **changes: Any) -> None:
         with loading(f"the processor of {self._name}") as transformers:
             if self._for_video:
