@@ -2,8 +2,8 @@
 
 import json
 import sys
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Literal
@@ -14,12 +14,14 @@ from abg_fast.cli.embeddings import recording
 from abg_fast.cli.shared import exit_status, on_device
 from abg_fast.data import Backbone, Domain, ReadOptions, align, files_read
 from abg_fast.data.inputs import read_all
+from abg_fast.data.video.pretrained import locate
 from abg_fast.errors import InputError
 from abg_fast.files import atomic_path, check_outputs, locked, write_csv, write_rows
 from abg_fast.model.abg import ABG, load
 from abg_fast.training.config import Execution
 from abg_fast.training.run_folder import run_files
 from abg_fast.training.scores import PREDICTION_COLUMNS, decide, score
+from abg_fast.training.trainer import backbone_of
 
 
 @dataclass
@@ -33,12 +35,14 @@ class _Scoring:
     execution: OmitArgPrefixes[Execution] = field(default_factory=Execution)
     read: OmitArgPrefixes[ReadOptions] = field(default_factory=ReadOptions)
 
-    def open(self, unknown: Literal["error", "ignore"]) -> tuple[ABG, Domain]:
-        model = load(self.model, self.execution.device, **self.execution.model_options())
-        backbone = Backbone.from_dict(model.backbone) if model.backbone else None
+    def load_model(self) -> ABG:
+        return load(self.model, self.execution.device, **self.execution.model_options())
+
+    def read_videos(self, model: ABG, unknown: Literal["error", "ignore"]) -> Domain:
         read = on_device(self.read, self.execution.device).for_model(model.config.frames)
+        backbone = backbone_of(model)
         (domain,) = read_all([self.path], read, backbone)
-        return model, align(domain, model.class_names, model.in_features, backbone, unknown)
+        return align(domain, model.class_names, model.in_features, backbone, unknown)
 
 
 @dataclass
@@ -53,9 +57,10 @@ class Predict(_Scoring):
     """Replace existing files. Earlier predictions are replaced without it."""
 
     def run(self) -> int:
+        model = self.load_model()
         with ExitStack() as stack:
-            self._reserve_outputs(stack)
-            model, domain = self.open("ignore")
+            self._reserve_outputs(stack, backbone_of(model))
+            domain = self.read_videos(model, "ignore")
             batches = model.stream(domain, self.side, progress=True)
             if self.embeddings:  # it takes its name last, so that a failure replaces neither file
                 scratch = stack.enter_context(atomic_path(self.embeddings))
@@ -67,9 +72,13 @@ class Predict(_Scoring):
                 write_rows(sys.stdout, rows)
         return exit_status(domain)
 
-    def _reserve_outputs(self, stack: ExitStack) -> None:
+    def _reserve_outputs(self, stack: ExitStack, backbone: Backbone | None) -> None:
+        read = self.read
+        if backbone and backbone.is_local and not read.backbone:
+            with suppress(InputError):  # features need no backbone
+                read = replace(read, backbone=locate(backbone, read))
         outputs = {"--out": self.out, "--embeddings": self.embeddings}
-        check_outputs(outputs, chain(run_files(self.model), files_read([self.path], self.read)))
+        check_outputs(outputs, chain(run_files(self.model), files_read([self.path], read)))
         for path in filter(None, outputs.values()):
             stack.enter_context(locked(path))
             if path.is_dir():
@@ -91,7 +100,8 @@ class Evaluate(_Scoring):
     """Print JSON."""
 
     def run(self) -> int:
-        model, domain = self.open("error")
+        model = self.load_model()
+        domain = self.read_videos(model, "error")
         if domain.labels is None or (domain.labels < 0).all():
             raise InputError(f"{domain.origin} has no labels to measure against; use abg-fast predict")
         decisions = decide(model.stream(domain, self.side, progress=True), len(domain))

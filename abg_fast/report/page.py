@@ -77,10 +77,9 @@ def _base_names(origin: str) -> str:
 def _without_labels(summary: dict[str, Any]) -> Iterator[str]:
     """What was estimated and chosen without the target's labels."""
     if "label_free_score" in summary:
-        yield (
-            f"<p>Without labels: score {summary['label_free_score']:.3f}, "
-            f"estimated accuracy {summary['estimated_accuracy']:.0f}%.</p>"
-        )
+        yield f"<p>Label-free score {summary['label_free_score']:.3f}.</p>"
+    if (estimate := summary.get("estimated_accuracy")) is not None:
+        yield f"<p>Accuracy as estimated without labels: roughly {estimate:.0f}%.</p>"
     if choices := summary.get("choices"):
         reasons = "".join(f"<li>{escape(reason)}</li>" for reason in choices["reasons"])
         yield f"<h2>Chosen from the data</h2><ul>{reasons}</ul>"

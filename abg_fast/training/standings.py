@@ -15,7 +15,7 @@ class Row(NamedTuple):
     method: str
     values: tuple[Any, ...]  # of the swept options
     scores: list[float]  # label-free
-    estimates: list[float]  # of accuracy, label-free
+    estimates: list[Any]  # of accuracy, label-free; None where there are too many classes for one
     accuracies: list[Any]  # None without labels
 
 
@@ -42,16 +42,10 @@ def by_score(rows: Sequence[Row], options: Sequence[str]) -> Cells:
         "estimated accuracy",
         "label-free rank",
     ]
-    cells = [
-        [
-            row.method,
-            *row.values,
-            *_rounded(_spread(row.scores), 4),
-            round(statistics.mean(row.estimates), 1),
-            rank,
-        ]
-        for row, rank in zip(rows, _ranks(rows), strict=True)
-    ]
+    cells = []
+    for row, rank in zip(rows, _ranks(rows), strict=True):
+        estimate = "" if None in row.estimates else round(statistics.mean(row.estimates), 1)
+        cells.append([row.method, *row.values, *_rounded(_spread(row.scores), 4), estimate, rank])
     return [head, *sorted(cells, key=lambda line: line[-1])]
 
 

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import make_domain, save_domain
 
+from abg_fast.training.sample import MAX_CLASSES
 from abg_fast.training.standings import paired_difference
 
 
@@ -132,3 +133,11 @@ def test_methods_beside_auto_take_its_sizes(run, source, target, out):
     run("compare", *words, "--methods", "source-only", "dann")
     options = [json.loads(file.read_text())["options"] for file in out.glob("*/seed-0/run.json")]
     assert [(x["width"], x["batch_size"]) for x in options] == [(64, 32)] * 3
+
+
+def test_too_many_classes_for_an_estimate_still_give_a_table_and_a_report(run, flags, out, tmp_path):
+    domain = make_domain(MAX_CLASSES + 1, names=[str(name) for name in range(MAX_CLASSES + 1)])
+    source, bare = (save_domain(tmp_path / f"{x}.npz", domain, labels=x) for x in (True, False))
+    run("compare", *flags(source=source, target=bare, methods="dann", seeds=0))
+    assert table(out)[0]["estimated accuracy"] == ""
+    run("report", out / "dann/seed-0")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cli.words import contents
+from cli.words import contents, write_videos
 from support import assert_same_weights, make_domain
 
 import abg_fast
@@ -90,6 +90,12 @@ def test_predict_writes_over_nothing_that_it_reads(run, refused, flags, out, tmp
         for flag in ("--out", "--embeddings"):
             words = out, listing, "--classes", classes, flag, name, "--overwrite"
             assert "would overwrite" in refused("predict", *words)
+
+
+def test_predict_spares_the_backbone_that_the_model_records(run, refused, flags, out, tmp_path, backbone):
+    copy, videos = shutil.copytree(backbone, tmp_path / "backbone"), write_videos(tmp_path / "videos")
+    run("train", *flags(source=videos, target=videos, backbone=copy), "--no-report")
+    assert "would overwrite" in refused("predict", out, videos, "--out", copy / "config.json", "--overwrite")
 
 
 def test_two_outputs_need_two_names(run, refused, flags, out, target, tmp_path):

@@ -3,15 +3,12 @@
 import numpy as np
 import pytest
 import safetensors.numpy
-from cli.words import tiny_flags
-from data.samples import pictures, write_video
+from cli.words import tiny_flags, write_videos
 from support import make_domain, save_domain
 
 
 def test_the_model_and_the_report_hold_no_local_path(run, out, tmp_path, backbone):
-    videos = tmp_path / "private-folder/videos"
-    for number in range(4):
-        write_video(videos / f"{'ab'[number % 2]}/{number}.mp4", pictures(4, seed=number))
+    videos = write_videos(tmp_path / "private-folder/videos")
     run("train", *tiny_flags(source=videos, target=videos, out=out, backbone=backbone))
     for name in ("model.safetensors", "report.html", "summary.json"):
         written = (out / name).read_bytes()
