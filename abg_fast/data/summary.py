@@ -12,7 +12,7 @@ from abg_fast.data.reading import load, survey_inputs
 from abg_fast.data.video.probing import probe
 from abg_fast.domains.domain import Domain
 from abg_fast.domains.problems import Problems
-from abg_fast.domains.wild import WILD_RATIO, remoteness
+from abg_fast.domains.wild import remoteness, too_remote
 
 
 class Examined(NamedTuple):
@@ -29,7 +29,7 @@ def examine(path: Path, options: ReadOptions) -> Examined:
     ratios = remoteness(domain)
     wild = [
         f"{domain.ids[video]}: wild, {ratios[video]:,.0f} times as far from the median frame as a usual video"
-        for video in np.flatnonzero(ratios > WILD_RATIO).tolist()
+        for video in too_remote(ratios).tolist()
     ]
     return Examined(describe(domain, wild), len(wild))
 

@@ -5,13 +5,20 @@ import numpy as np
 from abg_fast.domains.domain import Domain
 from abg_fast.domains.values import row_chunks
 
-WILD_RATIO = 15
+WILD_RATIO = 15  # the largest in 19 sets of real features was 5.8
+CROWD_SHARE, CROWD_RATIO = 0.05, 300  # many far videos may be a class, beside a tight majority
 SAMPLED_VIDEOS = 1024
 
 
 def wild_videos(domain: Domain) -> np.ndarray:
     """The positions of the wild videos, in order. Reads every frame once, in bounded memory."""
-    return np.flatnonzero(remoteness(domain) > WILD_RATIO)
+    return too_remote(remoteness(domain))
+
+
+def too_remote(ratios: np.ndarray) -> np.ndarray:
+    far = ratios > WILD_RATIO
+    crowded = far.sum() > max(2, CROWD_SHARE * len(ratios))
+    return np.flatnonzero(ratios > CROWD_RATIO if crowded else far)
 
 
 def remoteness(domain: Domain) -> np.ndarray:

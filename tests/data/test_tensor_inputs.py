@@ -24,11 +24,11 @@ def hdf5(tmp_path):
     return make
 
 
-@pytest.mark.parametrize("form", ["{}", "{}/c3d_features", "train/{}"])
+@pytest.mark.parametrize("form", ["{}", "{}/c3d_features", "train/{}", "{}_feat"])
 @pytest.mark.parametrize("spare_axis", [False, True])
 def test_hdf5_groups_are_classes(hdf5, form, spare_axis):
     domain = read(hdf5({form.format(name): x[:, None] if spare_axis else x for name, x in VIDEOS.items()}))
-    assert ([name.removeprefix("train/") for name in domain.ids], names_of(domain)) == (
+    assert ([name.removeprefix("train/").removesuffix("_feat") for name in domain.ids], names_of(domain)) == (
         list(VIDEOS),
         ["run", "run", "walk"],
     )
@@ -66,7 +66,10 @@ def test_hdf5_laid_out_as_an_npz(hdf5):
         ({"a": features(2, 3), "b": np.full((2, 3), np.nan)}, "b: row 0 holds NaN"),
         ({"a": features(2, 3), "b": "text"}, "b: features must be real numbers"),
         ({"x/y/a": features(2, 3)}, "too deep to tell its class"),
-        ({"a/rgb_feat": features(2, 3), "a/flow_feat": features(2, 3)}, "has both flow_feat, rgb_feat"),
+        (
+            {"a/rgb_feat": features(2, 3), "a/flow_feat": features(2, 3)},
+            "every group has flow_feat, rgb_feat",
+        ),
     ],
 )
 def test_doubtful_hdf5_is_refused(hdf5, arrays, cause):

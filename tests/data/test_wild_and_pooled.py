@@ -14,6 +14,7 @@ ORDINARY = {
     "heavy tails": np.exp(features(200, 5, 16)),
     "mixed units": features(200, 5, 16) * np.array([1e5, *[1] * 14, 0], np.float32),
     "mostly alike": features(200, 5, 16) * (np.arange(200) > 150)[:, None, None],
+    "a far class": features(200, 5, 16) / 20 + 3 * (np.arange(200) > 150)[:, None, None],
     "five videos": features(5, 5, 16),
     "half precision": features(200, 5, 16, dtype=np.float16),
 }

@@ -42,11 +42,7 @@ def recognise(text: Text, locator: Locator, options: ReadOptions) -> tuple[Layou
     if best.layout.fault:
         raise InputError(f"{text.place(_first_line(text, best.layout))}: {best.layout.fault}")
     _refuse_rival_ids(text, best, trials, locator)
-    for role, flag in (("label", options.label_column), ("split", options.split_column)):
-        at = column_called(flag, [""] * len(best.layout.columns))
-        if best.layout.guessed and at is not None and best.layout.columns[at] != role:
-            path = best.layout.columns.index("path") + 1
-            raise InputError(f"{text.path} has no header: add --id-column {path} to --{role}-column {flag}")
+    _refuse_unused_numbers(text, best.layout, options)
     return best.layout, best.base
 
 
@@ -70,8 +66,8 @@ def _headed_layouts(text: Text, options: ReadOptions) -> list[Layout]:
                 continue  # a column's number says nothing of a header
             blank = tuple("path" if at == path else "" for at in range(len(names)))
             layout = Layout(blank, delimiter, line.number, guessed=False)
+            header = Header(names, partial(_column, layout, text.lines[start:]), options)
             try:
-                header = Header(names, partial(_column, layout, text.lines[start:]), options)
                 layouts.append(replace(layout, columns=header.roles(path)))
             except InputError as question:
                 # Ids may lead to files only with the help of other cells, so those still count.
@@ -135,6 +131,15 @@ def _refuse_rival_ids(text: Text, best: _Trial, trials: list[_Trial], locator: L
                 )
 
 
+def _refuse_unused_numbers(text: Text, layout: Layout, options: ReadOptions) -> None:
+    """A column given by number must not lose to a guess."""
+    for role, flag in (("label", options.label_column), ("split", options.split_column)):
+        at = column_called(flag, [""] * len(layout.columns))
+        if layout.guessed and at is not None and layout.columns[at] != role:
+            path = layout.columns.index("path") + 1
+            raise InputError(f"{text.path} has no header: add --id-column {path} to --{role}-column {flag}")
+
+
 def _nothing_found(text: Text, trials: list[_Trial], locator: Locator) -> InputError:
     if trials and trials[0].layout.header == text.lines[-1].number:
         return InputError(f"{text.path} has a header but lists no videos")
@@ -152,7 +157,7 @@ def _nothing_found(text: Text, trials: list[_Trial], locator: Locator) -> InputE
         return InputError(f"{text.path}: which of {names} names the video? Say with --id-column")
     layout, rows, base, _ = fitting[0]
     start = text.place(_first_line(text, layout))
-    if layout.fault and layout.guessed:
+    if layout.fault:
         return InputError(f"{start}: {layout.fault}")
     return InputError(f"{start}: read as {layout}, {locator.why_absent(base, rows)}")
 

@@ -1,5 +1,6 @@
 """HDF5 files that hold one data set a video."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from abg_fast.data.progress import shown
 from abg_fast.domains.names import natural_key
 from abg_fast.domains.problems import cause, some
 from abg_fast.errors import InputError, import_extra
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 MAX_DEPTH = 8  # links may form a circle
-_WHOLE_DOMAIN = {"label", "labels", "ids", "class_names"}
+_WHOLE_DOMAIN = ("label", "labels", "ids", "class_names")
 
 
 class Member(NamedTuple):
@@ -53,37 +55,47 @@ def read_whole(group: Any, name: str) -> np.ndarray:
 
 def video_members(path: Path) -> tuple[list[Member], list[str]]:
     """The videos in natural order, and the names of the data sets that are none."""
-    members: list[Member] = []
-    spare: list[str] = []
     with open_hdf5(path) as file:
         if beside := [name for name in _WHOLE_DOMAIN if name in file]:
             raise InputError(
                 f"{path} has `{beside[0]}` but no array called `features`; it holds {some(file)}. With one "
                 f"data set a video, give the labels in a list, and add --root {path}"
             )
-        _walk(file, (), members, spare)
-    if not members:
-        raise InputError(f"{path} holds no data sets")
-    return members, spare
+        found = list(shown(_datasets(file, ()), f"Listing {path}"))
+        if not found:
+            raise InputError(f"{path} holds no data sets")
+        if (features := _features_of_every_group(path, found)) is None:
+            return found, []
+        videos = [
+            Member(
+                member.parts[:-1], member.dataset, _label(file["/".join(member.parts[:-1])]) or member.label
+            )
+            for member in found
+            if member.parts[-1] == features
+        ]
+    return videos, [member.dataset for member in found if member.parts[-1] not in (features, "label")]
 
 
-def _walk(group: Any, parts: tuple[str, ...], members: list[Member], spare: list[str]) -> None:
+def _datasets(group: Any, parts: tuple[str, ...]) -> Iterator[Member]:
     if len(parts) > MAX_DEPTH:
         raise InputError(f"{group.file.filename}: its groups are over {MAX_DEPTH} deep")
-    names = sorted(group, key=natural_key)
-    # A group may be one video, with `features` or `c3d_features` and perhaps a label in it.
-    features = [name for name in names if name.lower().endswith(("features", "feature", "feats", "feat"))]
-    if parts and 0 < len(features) <= 2 and all(_is_dataset(_child(group, name)) for name in features):
-        if len(features) == 1:
-            members.append(Member(parts, "/".join((*parts, features[0])), _label(group)))
-            spare += ["/".join((*parts, name)) for name in names if name not in (features[0], "label")]
-            return
-        raise InputError(f"{group.file.filename}: {group.name} has both {some(features)}: save one of them")
-    for name in names:
+    for name in sorted(group, key=natural_key):
         if _is_dataset(child := _child(group, name)):
-            members.append(Member((*parts, name), "/".join((*parts, name)), _label(child)))
+            yield Member((*parts, name), "/".join((*parts, name)), _label(child))
         else:
-            _walk(child, (*parts, name), members, spare)
+            yield from _datasets(child, (*parts, name))
+
+
+def _features_of_every_group(path: Path, datasets: list[Member]) -> str | None:
+    """A name such as `c3d_features` that every group has, if the groups are the videos."""
+    groups = {member.parts[:-1] for member in datasets}
+    counts = Counter(member.parts[-1] for member in datasets)
+    shared = [name for name, count in counts.items() if count == len(groups) and "feat" in name.lower()]
+    if () in groups or not shared:
+        return None
+    if len(shared) > 1:
+        raise InputError(f"{path}: every group has {some(shared)}: save one of them in a file of its own")
+    return shared[0]
 
 
 def _child(group: Any, name: str) -> Any:
