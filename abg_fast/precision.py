@@ -3,6 +3,7 @@
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from abg_fast.devices import constant_when_traced
@@ -14,6 +15,7 @@ HALF_TYPES = (torch.bfloat16, torch.float16)
 # in magnitude. So no product passes 2^14, nor a centred one 2^15, and none can overflow.
 OPERAND_BITS, WEIGHT_BITS = 10, 4
 PRODUCT_BITS = OPERAND_BITS + WEIGHT_BITS
+_SMALLEST_UNIT = 1e-33
 
 
 @constant_when_traced
@@ -38,12 +40,15 @@ def sum_type(operand: torch.dtype) -> torch.dtype:
     return torch.float64 if operand == torch.float64 else torch.float32
 
 
-def fit_unit(bounds: Tensor, bits: int = 0) -> Tensor:
-    """In place, the powers of two that divide `bounds` to just under 2^bits. They stay on the device.
+def fit_unit(bound: Tensor) -> Tensor:
+    """In place, what divides `bound` to 2^OPERAND_BITS. It stays on the device, and is 1 for a bound of 0."""
+    return F.threshold_(bound.mul_(2.0**-OPERAND_BITS), _SMALLEST_UNIT, 1.0)
 
-    Zero and non-finite bounds give 1, so such values pass through as they are.
+
+def floor_to_powers_of_two(units: Tensor) -> Tensor:
+    """In place, for float32. Dividing by these rounds nothing.
+
+    Zero and non-finite units give 1, so such values pass through as they are.
     """
-    exponents = bounds.log2_().ceil_()
-    if bits:
-        exponents.sub_(bits)
-    return exponents.nan_to_num_(0, 0, 0).exp2_()
+    units.view(torch.int32).bitwise_and_(0x7F800000)  # the exponent alone
+    return F.threshold_(units, _SMALLEST_UNIT, 1.0).nan_to_num_(posinf=1.0)

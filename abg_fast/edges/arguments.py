@@ -47,6 +47,8 @@ def take(x: Tensor, dim: int, kept: Tensor | None) -> Tensor:
 
 
 def take_both(x: Tensor, rows: Tensor | None, columns: Tensor | None) -> Tensor:
+    if rows is not None and columns is not None:
+        return x[rows[:, None], columns]
     return take(take(x, 0, rows), 1, columns)
 
 
@@ -62,4 +64,6 @@ def put_back(x: Tensor, dim: int, kept: Tensor | None, size: int) -> Tensor:
 
 
 def put_back_both(x: Tensor, rows: Tensor | None, columns: Tensor | None, shape: tuple[int, int]) -> Tensor:
+    if rows is not None and columns is not None:
+        return x.new_zeros(shape).index_put_((rows[:, None], columns), x[: rows.shape[0], : columns.shape[0]])
     return put_back(put_back(x, 1, columns, shape[1]), 0, rows, shape[0])

@@ -96,10 +96,9 @@ def make_plan(
     piece = slab
     if grad == n and (larger := backend.slabs_when_kept(shape, operand, spare + slab * scratch)):
         spare += slab * scratch
-        most_in_slab, most_in_piece, piece_scratch = larger
-        slab = _even_share(n, most_in_slab)
-        piece = _even_share(slab, most_in_piece)
-        spare -= piece * piece_scratch
+        slab = _even_share(n, larger.slab)
+        piece = _even_share(slab, larger.piece)
+        spare -= piece * larger.row_scratch
     return Plan(slab, piece, z1, z2, grad, columns=m, bytes=budget - spare)
 
 

@@ -180,11 +180,15 @@ def backward(grad: Tensor, x: Inputs, state: State, saved: Saved, wanted: Wanted
     torch.linalg.vecdot(sums2, second.table[BETA:MEAN], dim=0, out=vectors2[0])
     torch.mul(sums2, second.rows.w, out=vectors2[1:])
 
-    # Back to all channels, without padding.
+    # Back to all channels, without padding. β and γ were multiplied by dropout's rescaling.
     (h2, h1), d = x.w2.shape[:2], x.source.shape[1]
-    for sums, channels, size in ((sums1, state.kept1, h1), (vectors2[1:], state.kept2, h2)):
-        if channels is not None:
-            sums.mul_(size / len(channels))
+    if state.kept2 is not None:
+        vectors2[1:].mul_(h2 / state.kept2.shape[0])
+    if state.kept1 is None:
+        vectors1 = sums1[:, :h1].contiguous()
+    else:
+        count = state.kept1.shape[0]
+        vectors1 = sums1.new_zeros(2, h1).index_add_(1, state.kept1, sums1[:, :count], alpha=h1 / count)
     return Gradients(
         source=g.new_empty(0) if ds is None else put_back(ds, 1, None, d).contiguous(),
         target=g.new_empty(0) if dt is None else put_back(dt, 1, None, d).contiguous(),
@@ -192,7 +196,7 @@ def backward(grad: Tensor, x: Inputs, state: State, saved: Saved, wanted: Wanted
         w2=g.new_empty(0)
         if dw2 is None
         else put_back_both(dw2, state.kept2, state.kept1, (h2, h1)).contiguous(),
-        vectors1=put_back(sums1, 1, state.kept1, h1).contiguous(),
+        vectors1=vectors1,
         vectors2=put_back(vectors2, 1, state.kept2, h2).contiguous(),
         bias=g.sum(0, keepdim=True),
     )

@@ -11,7 +11,7 @@ from abg_fast.edges.backends.operands import Shape
 from abg_fast.edges.backends.pytorch import TorchBackend
 from abg_fast.edges.budget import Plan
 from abg_fast.edges.stage import Stage, make_table
-from abg_fast.precision import HALF_TYPES, OPERAND_BITS, WEIGHT_BITS, fit_unit, sum_type
+from abg_fast.precision import HALF_TYPES, OPERAND_BITS, WEIGHT_BITS, floor_to_powers_of_two, sum_type
 
 
 class Job(NamedTuple):
@@ -74,8 +74,8 @@ def _fit_units(sides: Tensor, w1: Tensor, w2: Tensor) -> Tensor:
     largest = list(torch._foreach_norm([sides, w1.float(), w2.float()], torch.inf))
     # A gap is at most twice the largest input, and a row or column sums to at most its length times that.
     limits = [2 / 2**OPERAND_BITS, max(w1.shape) / 2**WEIGHT_BITS, max(w2.shape) / 2**WEIGHT_BITS]
-    torch._foreach_mul_(largest, limits)
-    return fit_unit(torch.stack([largest[0], largest[1], largest[2], largest[2]]))
+    torch._foreach_mul_(largest, [2 * limit for limit in limits])  # twice, as they are rounded down
+    return floor_to_powers_of_two(torch.stack([largest[0], largest[1], largest[2], largest[2]]))
 
 
 class Slabs:

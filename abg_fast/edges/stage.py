@@ -18,7 +18,7 @@ from torch import Tensor
 from abg_fast.collectives import all_sum, merge_moments
 from abg_fast.edges.arguments import take
 from abg_fast.edges.backends.operands import Weight
-from abg_fast.precision import OPERAND_BITS, PRODUCT_BITS, fit_unit
+from abg_fast.precision import PRODUCT_BITS, fit_unit
 
 _WIDEST_MULTIPLE = 32
 
@@ -111,7 +111,7 @@ class Stage:
         else:
             term, factor = torch.linalg.vector_norm(self.table[BETA:MEAN], torch.inf, 1)
             reach = self.pairs**0.5  # of ẑ, since Σẑ² ≤ P
-        self.affine.div_(fit_unit(torch.add(term, factor, alpha=reach, out=out), OPERAND_BITS))
+        self.affine.div_(fit_unit(torch.add(term, factor, alpha=reach, out=out)))
 
     def backward(
         self,
@@ -130,12 +130,10 @@ class Stage:
         rows, pairs = self.rows, self.pairs
         sum_u, sum_uz = sums.unbind()
         sum_uz.addcmul_(rows.offset, sum_u, value=-1).mul_(rows.to_unit)
-        terms = sums.new_zeros(3, sums.shape[1])
+        terms = F.pad(self.table[SCALE : SCALE + 1], (0, 0, 0, 2))
         a, b, c = terms.unbind()
         if scored:
-            torch.mul(rows.scale, rows.w, out=a)
-        else:
-            a.copy_(rows.scale)
+            a.mul_(rows.w)
         if pairs is not None:
             if group:
                 common = 1.0 if sum_unit is None else sum_unit  # each process has its own units
@@ -150,7 +148,7 @@ class Stage:
                 most_c.addcmul_(most_a, bound)
             else:
                 most_c.add_(most_a, alpha=bound)
-            unit = fit_unit(most_c, OPERAND_BITS)
+            unit = fit_unit(most_c)
             terms.div_(unit)
         # So far the terms are in u, ẑ and 1.
         b.mul_(rows.to_unit)

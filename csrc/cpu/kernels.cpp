@@ -77,37 +77,41 @@ void sum_through_norm(int threads, NormArgs args, Rows rows, Way way, float* sum
   });
 }
 
-// Divides the longer side among threads, so that only the shorter side's gradient has partial sums.
+// Threads divide the sources, as in the passes before, unless those are few. The other side has partial sums.
 template <class T, class Way>
 void sum_by_sign(int threads, PairArgs args, Stored<T> rows, Way way, SideGrads out) {
+  constexpr int kWindow = 16, kWindowPairs = 256;  // targets and pairs, at least
   const int64_t n = args.sources, m = args.targets, d = args.features;
-  const bool by_targets = m >= n;
-  const int parts = parts_for(threads, n * m * way.work(), most(n, m));
+  const bool by_targets = m >= n && (n < 16 * threads || m > 8 * n);
+  const int64_t divided = by_targets ? m : n;
+  const int parts = parts_for(threads, n * m * way.work(), divided);
   const PerPart<uint32_t> scratch(parts, way.scratch());
-  const Sums shorter(parts, least(n, m) * d, by_targets ? out.ds : out.dt);
+  const Sums partial(parts, (by_targets ? n : m) * d, by_targets ? out.ds : out.dt);
   each_part(parts, [&](int part) {
-    const Span own = share(most(n, m), part, parts);
+    const Span own = share(divided, part, parts);
     const Span i = by_targets ? Span{0, n} : own, j = by_targets ? own : Span{0, m};
-    float* longer = zeroed((by_targets ? out.dt : out.ds) + own.first * d, (own.last - own.first) * d);
-    float* partial = shorter.from_zero(part);
-    const int width = j.last - j.first;
-    const BySign pass{static_cast<const float*>(args.source) + i.first * d,
-                      static_cast<const float*>(args.target) + j.first * d,
-                      by_targets ? partial : longer,
-                      by_targets ? longer : partial,
-                      width,
-                      d};
-    const Window<T> window{rows.from(i.first * m + j.first), width, args.targets};
-    way(window, Span{0, (i.last - i.first) * width}, scratch[part], pass);
+    zeroed((by_targets ? out.dt : out.ds) + own.first * d, (own.last - own.first) * d);
+    float* ds = by_targets ? partial.from_zero(part) : out.ds;
+    float* dt = by_targets ? out.dt : partial.from_zero(part);
+    // A narrow window of targets at a time, whose rows of t and dt then stay in cache.
+    const int64_t sources = i.last - i.first, step = most(kWindow, ceil_div(kWindowPairs, sources));
+    for (int64_t first = j.first; first < j.last; first += step) {
+      const int width = least(step, j.last - first);
+      const float* source = static_cast<const float*>(args.source) + i.first * d;
+      const float* target = static_cast<const float*>(args.target) + first * d;
+      const Window<T> window{rows.from(i.first * m + first), width, args.targets};
+      way(window, Span{0, sources * width}, scratch[part],
+          BySign{source, target, ds + i.first * d, dt + first * d, width, d});
+    }
   });
-  shorter.add_up();
+  partial.add_up();
 }
 
 // dw [rows, columns] = dzᵀ right. Threads divide the columns of a large dw, and the pairs of a small one.
 template <class T, class Right>
 void sum_over_pairs(int threads, int64_t pairs, const void* dz, int rows, Right right, int columns,
                     float* dw) {
-  constexpr int64_t kSmall = 64 << 10;  // elements, of which each thread can have a copy in its cache
+  constexpr int64_t kSmall = 128 << 10;  // elements, of which each thread can have a copy in its cache
   const int64_t size = int64_t(rows) * columns;
   threads = parts_for(threads, pairs * size, threads);
   const int groups = size <= kSmall ? 1 : least(threads, ceil_div(columns, kTileVectors * kMultiple));

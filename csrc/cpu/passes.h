@@ -3,6 +3,7 @@
 //
 // pass(values, first, count, column) handles one vector's columns of `count` rows from row `first`, where
 // `values` stands. Per-channel constants and sums then stay in registers.
+// pass.prefetch(first, count, column, columns) asks for the memory that it will touch.
 #pragma once
 
 #include "rows.h"
@@ -31,6 +32,10 @@ struct Keep {
     }
     if (sums) add_to(sums + column, sum), add_to(sums + stride + column, squares);
   }
+
+  ABG_INLINE void prefetch(int64_t first, int count, int column, int columns) const {
+    for (int r = 0; r < count; ++r) fetch(out + (first + r) * width + column, columns);
+  }
 };
 
 enum class Also { kNothing, kActivations, kValues };
@@ -57,6 +62,11 @@ struct NormSums {
       if (kAlso == Also::kValues) store(out + at, value);
     }
     add_to(sums + column, sum), add_to(sums + width + column, products);
+  }
+
+  ABG_INLINE void prefetch(int64_t first, int count, int column, int columns) const {
+    for (int64_t r = 0, at = first * width + column; r < count; ++r, at += width)
+      fetch(z + at, columns), fetch(out + at, columns);
   }
 };
 
@@ -104,6 +114,11 @@ struct BySign {
       add_to(ds + own, sum);
       count -= run;
     }
+  }
+
+  ABG_INLINE void prefetch(int64_t first, int count, int column, int columns) const {
+    for (int r = 0, j = first % targets; r < count; ++r, j = j + 1 == targets ? 0 : j + 1)
+      fetch(target + j * width + column, columns), fetch(dt + j * width + column, columns);
   }
 };
 

@@ -140,7 +140,7 @@ void pack_panel_of_rows(const T* weight, int depth, int columns, uint32_t* panel
 
 // ---- rows · weightᵀ
 
-constexpr int kMostBlockRows = 64;  // with a narrow weight, all of a block then fits the first-level cache
+constexpr int kMostBlockRows = 48;  // with a narrow weight, all of a block then fits the first-level cache
 constexpr int kBlockBytes = 256 << 10;  // with a wide one, a block and a panel share the second
 
 template <class T>
@@ -186,9 +186,19 @@ void multiply(Rows rows, Packed weight, int64_t first, int64_t last, uint32_t* s
     for (int column = 0, columns; column < weight.columns; column += columns) {
       columns = panel_columns(weight.columns - column);
       const uint32_t* panel = static_cast<const uint32_t*>(weight.words) + int64_t(column) * words;
-      for (int r = 0; r < count; r += kTileRows)
+      // While a tile computes, memory brings what its pass will touch, and a share of the next block.
+      const int from = int64_t(column) * depth / weight.columns,
+                to = int64_t(column + columns) * depth / weight.columns;
+      Rows ahead = rows;
+      for (int r = 0; r < count; r += kTileRows) {
+        const int own = least(kTileRows, count - r);
+        pass.prefetch(p + r, own, column, columns);
+
+        if (p + block + r + own <= last)
+          for (int k = 0; k < own; ++k, ahead.next()) ahead.prefetch(from, to - from);
         tile<T, Order::kByRows>(columns, scratch + int64_t(r) * words, panel, depth / kChunk,
                                 product + r * kPanel, kPanel);
+      }
       for (int lane = 0; lane < columns; lane += kLanes)
         pass(Column{product + lane}, p, count, column + lane);
     }
@@ -197,8 +207,8 @@ void multiply(Rows rows, Packed weight, int64_t first, int64_t last, uint32_t* s
 
 // ---- leftᵀ · right, summed over pairs
 
-constexpr int kDepthWords = 128;    // a panel of 24 KiB stays in the first-level cache
-constexpr int kLeftColumns = 1024;  // at a time: 512 KiB stay in the second
+constexpr int kDepthWords = 160;   // a panel of 30 KiB stays in the first-level cache
+constexpr int kLeftColumns = 896;  // at a time: 560 KiB stay in the second
 
 constexpr int64_t outer_scratch(int left_columns) {
   return kDepthWords * (least(left_columns, kLeftColumns) + kPanel);

@@ -1,7 +1,7 @@
 // Matrices with a row for each pair, read from memory or formed on the way.
 //
 // Each is a cursor: `rows(column)` is a vector of the present row, `next()` steps to the next row, and
-// `from(p)` is a copy moved on by p rows.
+// `from(p)` is a copy moved on by p rows. `prefetch` asks for what some columns of the row will read.
 #pragma once
 
 #include "vectors.h"
@@ -16,6 +16,7 @@ struct Stored {
   Stored(const void* first, int64_t stride) : row(static_cast<const T*>(first)), stride(stride) {}
   ABG_INLINE Floats operator()(int column) const { return load(row + column); }
   ABG_INLINE void next() { row += stride; }
+  ABG_INLINE void prefetch(int column, int columns) const { fetch(row + column, columns); }
   ABG_INLINE Stored from(int64_t p) const { return {row + p * stride, stride}; }
 };
 
@@ -38,6 +39,9 @@ struct Gaps {
   ABG_INLINE void next() {
     if (++j == targets) j = 0, source += features;
   }
+  ABG_INLINE void prefetch(int column, int columns) const {
+    fetch(target + int64_t(j) * features + column, columns);
+  }
   ABG_INLINE Gaps from(int64_t p) const {
     return {source + (j + p) / targets * features, target, targets, features, int((j + p) % targets)};
   }
@@ -52,6 +56,7 @@ struct Activations {
     return leaky_relu(z(column) * load(affine + column) + load(affine + z.stride + column));
   }
   ABG_INLINE void next() { z.next(); }
+  ABG_INLINE void prefetch(int column, int columns) const { z.prefetch(column, columns); }
   ABG_INLINE Activations from(int64_t p) const { return {z.from(p), affine}; }
 };
 
@@ -65,6 +70,7 @@ struct Window {
     rows.next();
     if (++j == width) j = 0, rows = rows.from(targets - width);
   }
+  ABG_INLINE void prefetch(int column, int columns) const { rows.prefetch(column, columns); }
   ABG_INLINE Window from(int64_t p) const {
     const int new_j = (j + p) % width;
     return {rows.from((j + p) / width * targets + new_j - j), width, targets, new_j};

@@ -77,6 +77,14 @@ ABG_INLINE void store(BFloat16* at, Floats x) {
 #endif
 }
 
+// Asks for `count` elements in the second-level cache.
+template <class T>
+ABG_INLINE void fetch(const T* at, int count) {
+  const uintptr_t first = uintptr_t(at) & ~uintptr_t(63), last = uintptr_t(at + count);
+  for (uintptr_t line = first; line < last; line += 64)
+    __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);
+}
+
 ABG_INLINE void add_to(float* at, Floats x) { store(at, load(at) + x); }
 ABG_INLINE Floats magnitude(Floats x) { return Floats(Words(x) & 0x7FFFFFFF); }
 // x · leaky_relu'(y)

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from abg_fast.edges.backends import processor
 from abg_fast.edges.backends.extension import CPU
-from abg_fast.edges.backends.operands import Hidden, HiddenSums, Shape, Weight
+from abg_fast.edges.backends.operands import Hidden, HiddenSums, KeptSlabs, Shape, Weight
 from abg_fast.edges.backends.portable import PortableBackend, norm_fields, pair_fields
 from abg_fast.edges.backends.processor import run
 
-_FUSED_SLAB = 8192  # pairs at least, which repays adding up the weights' gradients
-_FUSED_SCRATCH = 16 << 20  # narrow layers take more pairs, up to this
+_FUSED_SLAB = 4096  # pairs at least, which repays adding up the weights' gradients
+_FUSED_SCRATCH = 12 << 20  # narrow layers take more pairs, up to this
 _HUGE_SLAB = 4 << 20  # bytes: enough to hold an aligned huge page
 
 
@@ -119,6 +119,11 @@ class FusedCpuBackend(CpuBackend):
 
     def slab_pairs(self, pair_scratch: int, device_type: str) -> int:
         return max(_FUSED_SLAB, _FUSED_SCRATCH // pair_scratch)
+
+    def slabs_when_kept(self, shape: Shape, operand: torch.dtype, spare: int) -> KeptSlabs | None:
+        row = shape.targets * operand.itemsize * shape.channels2  # the only scratch left is dZ2
+        rows = max(1, min(max(_FUSED_SLAB // shape.targets, _FUSED_SCRATCH // row), spare // row))
+        return KeptSlabs(rows, rows, row)
 
     def linear(self, x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
         pairs, centre = x.shape[0], None if bias is None else -bias

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from abg_fast.edges.backends import extension
-from abg_fast.edges.backends.operands import Hidden, HiddenSums, Shape, Weight
+from abg_fast.edges.backends.operands import Hidden, HiddenSums, KeptSlabs, Shape, Weight
 from abg_fast.edges.backends.portable import PortableBackend, norm_fields, pair_fields
 from abg_fast.precision import HALF_TYPES
 from abg_fast.sizes import ceil_div
@@ -194,13 +194,13 @@ class HopperBackend(CudaBackend):
     def carried_channels(self, shape: Shape) -> int:
         return shape.channels2
 
-    def slabs_when_kept(self, shape: Shape, operand: torch.dtype, spare: int) -> tuple[int, int, int] | None:
+    def slabs_when_kept(self, shape: Shape, operand: torch.dtype, spare: int) -> KeptSlabs | None:
         # The only scratch left is the last pass's: dZ1, and the partial sums of ds. Half the rows at a
         # time keep dZ1 from adding more than a quarter to what is kept.
         row = shape.targets * operand.itemsize * (shape.channels1 + shape.features // 16)
         piece = max(1, min(_FUSED_SLAB // shape.targets, ceil_div(shape.sources, 2), spare // row))
         # The passes before it need only partial sums, a fraction of that.
-        return max(piece, min(_FUSED_SLAB // shape.targets, 2 * piece)), piece, row
+        return KeptSlabs(max(piece, min(_FUSED_SLAB // shape.targets, 2 * piece)), piece, row)
 
     def carry(self, dz2: Tensor, layer: Hidden) -> Tensor:
         return dz2

@@ -16,6 +16,14 @@ class Shape(NamedTuple):
     channels2: int
 
 
+class KeptSlabs(NamedTuple):
+    """The most source rows at a time once nothing is recomputed."""
+
+    slab: int
+    piece: int  # in the last pass
+    row_scratch: int  # bytes for each row of a piece
+
+
 class Weight:
     """A matrix (out, in), and the layouts that products have asked for, so that each is made once a call."""
 

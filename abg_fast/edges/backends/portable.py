@@ -68,7 +68,7 @@ class PortableBackend(TorchBackend, ABC):
         return self.norm_sums(grad, z2, affine)
 
     def score_grad(self, grad: Tensor, z2: Tensor, affine: Tensor, terms: Tensor) -> Tensor:
-        return self.norm_grad(grad, z2, affine, terms, torch.empty_like(z2))
+        return self.norm_grad(grad, z2, affine, terms, self.empty_slab(z2, *z2.shape))
 
     def carry(self, dz2: Tensor, layer: Hidden) -> Tensor:
         """The gradient of the activations. Applying the slope again costs less than writing v."""

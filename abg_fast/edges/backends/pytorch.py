@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from abg_fast.edges.backends.operands import SLOPE, Hidden, HiddenSums, Shape, Weight
+from abg_fast.edges.backends.operands import SLOPE, Hidden, HiddenSums, KeptSlabs, Shape, Weight
 from abg_fast.precision import HALF_TYPES, sum_type
 from abg_fast.sizes import round_up
 
@@ -159,9 +159,8 @@ class TorchBackend:
         """The width of what `carry` returns."""
         return shape.channels1
 
-    def slabs_when_kept(self, shape: Shape, operand: torch.dtype, spare: int) -> tuple[int, int, int] | None:
-        """The most source rows in a slab and in a piece of the last pass, and the scratch that a row of a
-        piece needs, if that differs once nothing is recomputed and `spare` bytes are left."""
+    def slabs_when_kept(self, shape: Shape, operand: torch.dtype, spare: int) -> KeptSlabs | None:
+        """Larger slabs, if less scratch is needed once everything is kept. `spare` bytes are left."""
         return None
 
     def empty_slab(self, like: Tensor, pairs: int, channels: int) -> Tensor:
