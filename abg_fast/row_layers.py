@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from abg_fast.collectives import Share, merge_moments
-from abg_fast.precision import sum_type
+from abg_fast.precision import HALF_TYPES, sum_type
 
 
 class Pointwise(nn.Conv2d):
@@ -45,14 +45,16 @@ def track(batches: Sequence[Found], count: int) -> None:
     unbiased = torch._foreach_mul([found.var for found in batches], count / (count - 1))
     for (norm, mean, _, channels), var, counter in zip(batches, unbiased, counters, strict=True):
         buffers: list[Any] = [norm.running_mean, norm.running_var]
-        values = [(x if channels is None else x.index_select(0, channels)).to(mean.dtype) for x in buffers]
+        values = [
+            (x if channels is None else x.index_select(0, channels)).to(dtype=mean.dtype) for x in buffers
+        ]
         if norm.momentum is None:
             torch._foreach_lerp_(values, [mean, var], [(1 / counter.to(mean.dtype)).expand_as(mean)] * 2)
         else:
             torch._foreach_lerp_(values, [mean, var], norm.momentum)
         for buffer, value in zip(buffers, values, strict=True):
             if channels is not None:
-                buffer.index_copy_(0, channels, value.to(buffer.dtype))
+                buffer.index_copy_(0, channels, value.to(dtype=buffer.dtype))
             elif buffer.dtype != value.dtype:
                 buffer.copy_(value)
 
@@ -60,6 +62,8 @@ def track(batches: Sequence[Found], count: int) -> None:
 def batch_norm(norm: nn.BatchNorm1d, rows: Tensor, share: Share | None) -> Tensor:
     """norm(rows), with statistics over every process's rows. SyncBatchNorm would refuse a CPU."""
     if share is None or not share.group or not uses_batch_statistics(norm):
+        if norm.running_mean is not None and norm.running_mean.dtype in HALF_TYPES:
+            rows = rows.to(norm.running_mean.dtype)  # autocast may have given the other half type
         return norm(rows)
     wide = rows.to(sum_type(rows.dtype))
     var, mean = torch.var_mean(wide, 0, correction=0)

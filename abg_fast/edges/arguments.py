@@ -46,8 +46,9 @@ def take(x: Tensor, dim: int, kept: Tensor | None) -> Tensor:
     return x if kept is None else x.index_select(dim, kept)
 
 
-def take_both(x: Tensor, rows: Tensor | None, columns: Tensor | None) -> Tensor:
-    if rows is not None and columns is not None:
+def take_both(x: Tensor, rows: Tensor | None, columns: Tensor | None, at_once: bool = False) -> Tensor:
+    """`at_once` takes fewer operations, which are several times slower on a CPU."""
+    if at_once and rows is not None and columns is not None:
         return x[rows[:, None], columns]
     return take(take(x, 0, rows), 1, columns)
 
@@ -57,13 +58,17 @@ def _first(x: Tensor, dim: int, count: int) -> Tensor:
 
 
 def put_back(x: Tensor, dim: int, kept: Tensor | None, size: int) -> Tensor:
-    """The reverse of `take`, with zeros for what was dropped. Padding at the end of `dim` is ignored."""
+    """The reverse of `take` on a matrix, with zeros for what was dropped. Padding is cut off."""
     if kept is None:
         return _first(x, dim, size)
-    return restore(_first(x, dim, kept.shape[0]), dim, kept, size)
+    if dim == 1:  # where index_copy_ takes the columns one by one
+        return x.new_zeros(x.shape[0], size).scatter_(1, kept.expand(x.shape[0], -1), x)
+    return restore(_first(x, 0, kept.shape[0]), 0, kept, size)
 
 
-def put_back_both(x: Tensor, rows: Tensor | None, columns: Tensor | None, shape: tuple[int, int]) -> Tensor:
-    if rows is not None and columns is not None:
+def put_back_both(
+    x: Tensor, rows: Tensor | None, columns: Tensor | None, shape: tuple[int, int], at_once: bool = False
+) -> Tensor:
+    if at_once and rows is not None and columns is not None:
         return x.new_zeros(shape).index_put_((rows[:, None], columns), x[: rows.shape[0], : columns.shape[0]])
     return put_back(put_back(x, 1, columns, shape[1]), 0, rows, shape[0])

@@ -47,7 +47,7 @@ def _takes_passes(logits: Tensor, name: str, group: str) -> bool:
     backend = backend_named(name)
     if not backend.slabbed:
         return False
-    if group or backend.fuses_normalization or torch.compiler.is_compiling():
+    if group or backend.launch_bound or torch.compiler.is_compiling():
         return True
     return logits.numel() > _PLAIN_PAIRS
 

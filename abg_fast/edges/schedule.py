@@ -182,21 +182,16 @@ def backward(grad: Tensor, x: Inputs, state: State, saved: Saved, wanted: Wanted
 
     # Back to all channels, without padding. β and γ were multiplied by dropout's rescaling.
     (h2, h1), d = x.w2.shape[:2], x.source.shape[1]
+    if state.kept1 is not None:
+        sums1.mul_(h1 / state.kept1.shape[0])
     if state.kept2 is not None:
         vectors2[1:].mul_(h2 / state.kept2.shape[0])
-    if state.kept1 is None:
-        vectors1 = sums1[:, :h1].contiguous()
-    else:
-        count = state.kept1.shape[0]
-        vectors1 = sums1.new_zeros(2, h1).index_add_(1, state.kept1, sums1[:, :count], alpha=h1 / count)
-    return Gradients(
-        source=g.new_empty(0) if ds is None else put_back(ds, 1, None, d).contiguous(),
-        target=g.new_empty(0) if dt is None else put_back(dt, 1, None, d).contiguous(),
-        w1=g.new_empty(0) if dw1 is None else put_back_both(dw1, state.kept1, None, (h1, d)).contiguous(),
-        w2=g.new_empty(0)
-        if dw2 is None
-        else put_back_both(dw2, state.kept2, state.kept1, (h2, h1)).contiguous(),
-        vectors1=vectors1,
-        vectors2=put_back(vectors2, 1, state.kept2, h2).contiguous(),
-        bias=g.sum(0, keepdim=True),
-    )
+    if dw1 is not None:
+        dw1 = put_back_both(dw1, state.kept1, None, (h1, d))
+    if dw2 is not None:
+        dw2 = put_back_both(dw2, state.kept2, state.kept1, (h2, h1), backend.launch_bound)
+    if ds is not None and dt is not None:
+        ds, dt = put_back(ds, 1, None, d), put_back(dt, 1, None, d)
+    vectors1, vectors2 = put_back(sums1, 1, state.kept1, h1), put_back(vectors2, 1, state.kept2, h2)
+    grads = ds, dt, dw1, dw2, vectors1, vectors2, g.sum(0, keepdim=True)
+    return Gradients(*[g.new_empty(0) if value is None else value.contiguous() for value in grads])

@@ -49,7 +49,7 @@ class Saved(NamedTuple):
 
 def unrounded(side: Tensor, job: Job) -> Tensor:
     """Source or target in the type of sums: padded, contiguous and aligned, and copied only if need be."""
-    side, extra = side.to(sum_type(job.operand)), job.shape.features - side.shape[1]
+    side, extra = side.to(dtype=sum_type(job.operand)), job.shape.features - side.shape[1]
     if extra or not side.is_contiguous() or side.data_ptr() % 16:
         return F.pad(side, (0, extra)).contiguous()
     return side
@@ -100,7 +100,7 @@ class Slabs:
         operand, wide = self.job.operand, sum_type(self.job.operand)
         n, m, d, h1, h2 = self.job.shape
         w1 = take(x.w1.flatten(1), 0, state.kept1)
-        w2 = take_both(x.w2.flatten(1), state.kept2, state.kept1)
+        w2 = take_both(x.w2.flatten(1), state.kept2, state.kept1, self.backend.launch_bound)
         rows1 = None, x.beta1, x.gamma1, state.mean1, state.var1
         rows2 = x.w.flatten(), x.beta2, x.gamma2, state.mean2, state.var2
         table1, table2 = make_table(rows1, state.kept1, h1, wide), make_table(rows2, state.kept2, h2, wide)

@@ -43,11 +43,11 @@ def make_table(
     first_rows: Sequence[Tensor | None], kept: Tensor | None, channels: int, dtype: torch.dtype
 ) -> Tensor:
     """A table `channels` wide from whole vectors of w, beta, gamma and the running mean and variance."""
-    given = take(torch.stack([row for row in first_rows if row is not None]), 1, kept).to(dtype)
+    given = take(torch.stack([row for row in first_rows if row is not None]), 1, kept).to(dtype=dtype)
     above = int(first_rows[0] is None)
     table = F.pad(given, (0, channels - given.shape[1], above, ROWS - above - given.shape[0]))
     if kept is not None:  # LeakyReLU lets dropout's rescaling through
-        table[BETA:MEAN].mul_(len(first_rows[BETA]) / len(kept))  # type: ignore[arg-type]
+        table[BETA:MEAN].mul_(first_rows[BETA].shape[0] / kept.shape[0])  # type: ignore[union-attr]
     return table
 
 
@@ -68,7 +68,7 @@ class Stage:
     def measure(self, moments: Tensor, count: int, unit: Tensor | None, group: str) -> None:
         """Take the batch's statistics from Σz and Σz² over this process's `count` pairs."""
         rows = self.rows
-        torch.div(moments, count, out=self.table[OFFSET : OFFSET + 2])
+        self.table[OFFSET : OFFSET + 2].add_(moments, alpha=1 / count)  # to zeros
         square = rows.to_unit  # a row that `settle` has yet to fill
         torch.addcmul(square, rows.offset, rows.offset, value=-1, out=rows.var).clamp_min_(0)
         torch.add(rows.offset, self.centre, out=rows.mean)

@@ -47,7 +47,9 @@ def test_any_shape_budget_and_mode(n, m, d, width, rows, dropout, batch, flip, n
 
 @given(
     shape=st.builds(Shape, *[st.integers(1, 20_000)] * 2, *[st.integers(1, 4096)] * 3),
-    backend=st.sampled_from(["torch", "cuda-hopper", "cuda-portable"]).map(backend_named),
+    backend=st.sampled_from(["torch", "cuda-hopper", "cuda-portable", "cpu-fused", "cpu-portable"]).map(
+        backend_named
+    ),
     budget=st.integers(10, 37).flatmap(lambda bits: st.integers(1 << bits, 2 << bits)),
 )
 def test_a_plan_stays_within_its_budget(shape, backend, budget):
@@ -62,6 +64,8 @@ def test_a_plan_stays_within_its_budget(shape, backend, budget):
     kept = 2 * shape.targets * (plan.z1 * h1 + plan.z2 * h2 + plan.grad * (h2 if hopper else h1))
     if hopper and plan.grad == shape.sources:
         scratch = 2 * shape.targets * (h1 + shape.features // 16)  # dZ1, and the partial sums of ds
+    if backend.name == "cpu-fused" and plan.grad == shape.sources:
+        scratch = 2 * shape.targets * h2  # dZ2
     assert plan.piece * scratch + kept <= plan.bytes <= budget
     assert plan.piece == plan.slab or (hopper and plan.grad == shape.sources and plan.slab <= 2 * plan.piece)
     assert shape.sources >= plan.z2 >= plan.z1 >= plan.grad

@@ -15,7 +15,7 @@ from abg_fast.edges.backends.portable import PortableBackend, norm_fields, pair_
 from abg_fast.edges.backends.processor import run
 
 _FUSED_SLAB = 4096  # pairs at least, which repays adding up the weights' gradients
-_FUSED_SCRATCH = 12 << 20  # narrow layers take more pairs, up to this
+_FUSED_SCRATCH = 8 << 20  # narrow layers take more pairs, up to this
 _HUGE_SLAB = 4 << 20  # bytes: enough to hold an aligned huge page
 
 

@@ -83,7 +83,7 @@ class CudaBackend(PortableBackend):
     """For any GPU from sm_80 on."""
 
     name = "cuda-portable"
-    fuses_normalization = True
+    launch_bound = True
     feature_multiple = channel_multiple = 32
 
     def mismatch(self, device: torch.device, operand: torch.dtype) -> str:

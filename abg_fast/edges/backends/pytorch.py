@@ -112,8 +112,8 @@ class TorchBackend:
     """Whether it runs the slab schedule, and not a formula that autograd differentiates."""
     compiled = False
     """Whether it has kernels of its own."""
-    fuses_normalization = False
-    """Whether its passes over the N x M matrix beat PyTorch's softmax at every size."""
+    launch_bound = False
+    """Whether a small operation costs its launch alone, so that fewer of them beat cheaper ones."""
     feature_multiple, channel_multiple = 8, 16
     """On a CPU, channels that end inside a cache line make threads fight over their column sums, which
     then take ten times as long."""
