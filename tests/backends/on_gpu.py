@@ -6,7 +6,7 @@ import pytest
 
 REHEARSAL = "ABG_REHEARSAL" in os.environ
 DEVICE = "cpu" if REHEARSAL else "cuda"  # also the name of its fastest backend
-FLOAT16 = "bfloat16" if REHEARSAL else "float16"
+FLOAT16 = "float32" if REHEARSAL else "float16"  # the CPU's kernels have none
 each_form = pytest.mark.parametrize("backend", [DEVICE, f"{DEVICE}-portable"])
 needs_cuda = pytest.mark.skipif(REHEARSAL, reason="it calls CUDA itself")
 

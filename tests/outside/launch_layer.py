@@ -74,7 +74,7 @@ def launch(capability, precision, driver):
     edge = EdgeNetwork(2048, 512, backend=backend, precision=precision, memory_budget=32 << 30)
     source, target = (torch.randn(640, 2048, requires_grad=True) for _ in range(2))
     launches, called = ctypes.c_int.in_dll(driver, "launches"), []
-    launches.value, extension.CUDA.call = 0, lambda name, on, **fields: called.append(name)
+    launches.value, extension.CUDA.call = 0, lambda name, on, fields: called.append(name)
     with Counting() as counting:
         edge(source, target).backward(torch.empty(640, 640))
     found = {"triton": launches.value, "extension": len(called), "pytorch": counting.counts.total()}
