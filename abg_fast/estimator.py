@@ -53,7 +53,8 @@ class ABGClassifier(ClassifierMixin, BaseEstimator):
     def set_params(self, **params: Any) -> "ABGClassifier":
         if unknown := params.keys() - _OPTIONS - {"input_frames"}:
             raise InputError(f"{min(unknown)} is no option; choose from {', '.join(sorted(_OPTIONS))}")
-        vars(self).update(params)
+        for name, value in params.items():
+            setattr(self, name, value)
         return self
 
     def fit(self, X: Any, y: Any, sample_domain: Any = None) -> "ABGClassifier":

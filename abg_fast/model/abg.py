@@ -30,6 +30,7 @@ from abg_fast.precision import Precision, sum_type
 from abg_fast.row_layers import batch_norm
 
 Side = Literal["source", "target"]
+_SET_CONTEXT = "call set_context(source, target) with a training-sized batch of each domain"
 
 
 class ABG(nn.Module):
@@ -66,11 +67,11 @@ class ABG(nn.Module):
         check_count("in_features", in_features)
         check_count("num_classes", num_classes, least=2)
         method = architecture.pop("method", "habg" if hierarchical else Architecture.method)
-        self.recipe = recipe = method if isinstance(method, type) else find_method(method)
+        recipe: type[Method] = method if isinstance(method, type) else find_method(method)
         if hierarchical and recipe.graphs != 2:
             raise InputError(f'hierarchical=True is method "habg", not "{recipe.name}"')
         self.config = config = Architecture(method=recipe.name, **architecture)
-        self.in_features, self.process_group = in_features, process_group
+        self.recipe, self.in_features, self.process_group = recipe, in_features, process_group
         self.class_names = tuple(map(str, range(num_classes) if class_names is None else class_names))
         if len(self.class_names) != num_classes:
             raise InputError(f"{len(self.class_names)} class names for {num_classes} classes")
@@ -159,7 +160,7 @@ class ABG(nn.Module):
 
         Unlike `predict`, it keeps gradients and the module's mode, and does not call `check_ready`.
         """
-        context, layers = self.context or [], self.config.graph_layers
+        context, layers = self._existing_context(), self.config.graph_layers
         rows = self._normalize(videos.flatten(0, 1), side)
         if self.frame_graph is not None:
             rows = extend(self.frame_graph, rows, context[:layers], side == "target")
@@ -270,12 +271,10 @@ class ABG(nn.Module):
 
     def check_ready(self, side: Side = "target") -> None:
         """Raise unless the context and the statistics of `side` belong to the present weights."""
-        if self.recipe.graphs:
-            remedy = "call set_context(source, target) with a training-sized batch of each domain"
-            if self.context is None:
-                raise InputError(f"the model has no context: {remedy}")
-            if changed := first_change(self._context_made_with, self._context_depends_on()):
-                raise InputError(f"{changed} has changed since the context was made: {remedy}")
+        if self._existing_context() and (
+            name := first_change(self._context_made_with, self._context_depends_on())
+        ):
+            raise InputError(f"{name} has changed since the context was made: {_SET_CONTEXT}")
         if _has_seen_data(self._input_norm("source")) and not _has_seen_data(self._input_norm(side)):
             raise InputError(
                 "the target's input norm has no statistics: run target batches through the model in "
@@ -294,7 +293,7 @@ class ABG(nn.Module):
         self.check_ready("source")
         saved = storage.Saved(
             weights=weights,
-            context=self.context or [],
+            context=self._existing_context(),
             context_is_exact=self.context_is_exact,
             in_features=self.in_features,
             class_names=self.class_names,
@@ -356,6 +355,11 @@ class ABG(nn.Module):
             for module, training in modes:
                 module.training = training
 
+    def _existing_context(self) -> list[LayerContext]:
+        if self.context is None and self.recipe.graphs:
+            raise InputError(f"the model has no context: {_SET_CONTEXT}")
+        return self.context or []
+
     def _context_depends_on(self) -> dict[str, Tensor]:
         parts = ["input_norms", "frame_graph"]
         if self.video_graph is not None:
@@ -407,6 +411,10 @@ def load(path: str | PathLike[str], device: str | torch.device | None = None, **
         model.load_state_dict(saved.weights)
     except RuntimeError as error:
         cause = str(error).splitlines()[-1].strip()
+        if model.recipe.code_digest():
+            raise InputError(
+                f"{file} does not fit the method {name} as it is now defined: {cause}"
+            ) from error
         raise storage.FORMAT.damaged(file, f"its tensors are not those of its header: {cause}") from error
     layers = [LayerContext(*(x.to(device) for x in layer)) for layer in saved.context]
     model._keep_context(layers, saved.context_is_exact)

@@ -5,11 +5,14 @@ model keeps one batch of nodes and normalisers for each layer, and scores new vi
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from abg_fast.domains.domain import Domain
+from abg_fast.domains.wild import wild_videos
 from abg_fast.edges.network import Stored
 from abg_fast.errors import InputError
 from abg_fast.graph import FrameBipartiteGraph
@@ -24,15 +27,16 @@ class LayerContext(NamedTuple):
     columns: Tensor
 
 
-def stand_ins(videos: Tensor, norm: nn.Module | None, generator: torch.Generator) -> Tensor:
-    """Gaussian noise shaped like `videos`, with each channel's mean and deviation.
+def stand_ins(videos: Tensor, norm: Any, generator: torch.Generator) -> Tensor:
+    """Gaussian noise shaped like `videos`, with each channel's mean and deviation, wild videos apart.
 
-    For a few videos these come from `norm`, whose running statistics the model holds anyway.
+    For a few videos these come from the input `norm`, whose running statistics the model holds anyway.
     """
-    if len(videos) < _CROWD and isinstance(norm, nn.BatchNorm1d) and norm.running_var is not None:
+    tame = np.delete(np.arange(len(videos)), wild_videos(Domain.from_arrays(videos.float())))
+    if len(tame) < _CROWD and getattr(norm, "running_mean", None) is not None:
         variance, mean = norm.running_var, norm.running_mean
-    elif len(videos) > 1:
-        variance, mean = torch.var_mean(videos.double(), (0, 1))
+    elif len(tame) > 1:
+        variance, mean = torch.var_mean(videos[tame].double(), (0, 1))
     else:
         raise InputError("a context made from one video would give it away: pass more, or exact=True")
     noise = torch.randn(videos.shape, generator=generator).to(videos.device)

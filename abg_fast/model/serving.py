@@ -20,6 +20,7 @@ from abg_fast.edges.network import EdgeNetwork, Scores
 from abg_fast.errors import InputError, import_extra
 from abg_fast.files import atomic_path
 from abg_fast.model.abg import ABG, Side
+from abg_fast.model.context import LayerContext
 from abg_fast.sizes import format_bytes
 
 _LARGEST_ONNX = 2 << 30  # protobuf's limit
@@ -69,7 +70,7 @@ class _Predictor(nn.Module):
         self.model = copy.deepcopy(model, {id(model.process_group): None}).to("cpu", torch.float32).eval()
         self.model.requires_grad_(False)
         self.model.context = [
-            layer._make(x.to("cpu", torch.float32) for x in layer) for layer in model.context or []
+            LayerContext(*(x.to("cpu", torch.float32) for x in layer)) for layer in model.context or []
         ]
         for edge in self.model.modules():
             if isinstance(edge, EdgeNetwork):

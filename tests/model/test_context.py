@@ -2,23 +2,25 @@
 
 import copy
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from support import TINY, assert_exact, sharpened
+from support import TINY, Vectors, assert_exact, sharpened
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 import abg_fast
 from abg_fast import ABG, Domain, InputError
+from abg_fast.cli.main import main
 
 
-def videos(count, seed=0):
+def videos(count, seed=0, frames=3, width=32):
     """Like real features: correlated channels, and frames that resemble the rest of their video."""
     generator = torch.Generator().manual_seed(seed)
     latent = torch.randn(count, 1, 6, generator=generator) + 0.5 * torch.randn(
-        count, 3, 6, generator=generator
+        count, frames, 6, generator=generator
     )
-    return latent @ torch.randn(6, 32, generator=generator) + seed
+    return latent @ torch.randn(6, width, generator=generator) + seed
 
 
 @pytest.fixture
@@ -109,10 +111,21 @@ def test_no_stored_row_is_near_a_training_frame(tmp_path, options):
     assert closest_stored_row(tmp_path, source, target) < 0.01 and abg_fast.load(tmp_path).context_is_exact
 
 
-def test_the_stand_ins_have_each_domains_moments_and_leave_the_generator_alone():
+def test_nor_is_one_in_an_imported_model(tmp_path):
+    source, target = videos(40, frames=5, width=16), videos(40, 1, frames=5, width=16)
+    state = Vectors("model_gru").under("state/")
+    torch.save({key: x for key, x in state.items() if "bn_shared" not in key}, tmp_path / "theirs.tar")
+    np.save(tmp_path / "s.npy", source)
+    np.save(tmp_path / "t.npy", target)
+    words = [tmp_path / "theirs.tar", "--source", tmp_path / "s.npy", "--target", tmp_path / "t.npy"]
+    assert main(["import", *map(str, words), "--out", str(tmp_path / "run")]) == 0
+    assert closest_stored_row(tmp_path / "run", source.double(), target.double()) > 1
+
+
+def test_the_stand_ins_have_each_domains_moments_despite_a_wild_video():
     model, sides = ABG(32, 3, frames=3, width=8, input_norm="none"), (videos(200), videos(200, 3))
     state = torch.get_rng_state()
-    model.set_context(*sides)
+    model.set_context(sides[0], torch.cat([sides[1], torch.full((1, 3, 32), 9999)]))
     assert torch.equal(torch.get_rng_state(), state)
     for stored, real in zip(model.context[0], sides, strict=False):
         deviation, mean = torch.std_mean(real, (0, 1))

@@ -68,11 +68,12 @@ def test_saving_and_loading(batches, tmp_path):
     assert [path.name for path in (tmp_path / "run").iterdir()] == ["model.safetensors"]
 
 
-def test_a_model_of_format_1_still_opens():
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_model_of_each_format_opens(version):
     folder = ROOT / "tests/formats"
-    recorded = json.loads((folder / "model-1.json").read_text())
-    model = abg_fast.load(folder / "model-1.safetensors", "cpu")
-    assert model.context_is_exact
+    recorded = json.loads((folder / f"model-{version}.json").read_text())
+    model = abg_fast.load(folder / f"model-{version}.safetensors", "cpu")
+    assert model.context_is_exact == (version == 1)
     assert_exact(
         model.predict(torch.tensor(recorded["features"])), torch.tensor(recorded["probabilities"]), 1e-5
     )
@@ -127,6 +128,22 @@ def test_an_edited_header_names_the_file_and_the_remedy(batches, tmp_path, edit)
     storage.FORMAT.write(path, tensors, header | edit)
     with pytest.raises(InputError, match=r"model\.safetensors is damaged.*copy it again"):
         abg_fast.load(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "saved"),
+    [
+        ("/home/secret/nets/small", "./small"),
+        ("C:\\Users\\secret\\small", "./small"),
+        ("microsoft/resnet-101", "microsoft/resnet-101"),
+    ],
+)
+def test_a_model_holds_no_local_path(tmp_path, name, saved):
+    model = build(method="dann")
+    model.backbone = {"name": name, "digest": "abc"}
+    model.save(tmp_path)
+    assert b"secret" not in (tmp_path / "model.safetensors").read_bytes()
+    assert abg_fast.load(tmp_path).backbone["name"] == saved
 
 
 def test_bad_input(batches):

@@ -1,6 +1,5 @@
 """Exported models, run by a Python that cannot import this package."""
 
-import itertools
 import json
 import subprocess
 import sys
@@ -19,8 +18,15 @@ pytest.importorskip("onnxruntime")
 
 NAMES = ["walk", "café", 'say "hi"']
 SHAPES = [(1, 1), (2, 3), (37, 8)]  # videos, frames
-# Every method, and every aggregator after a graph and under attention.
-CASES = [*zip(METHODS, itertools.cycle(["trn", "lstm", "gru", "avgpool"])), ("ta3n", "trn"), ("ta3n", "avgpool")]
+# A method of each outline, which is all that prediction depends on, and each aggregator.
+CASES = [
+    ("abg", "lstm"),
+    ("habg", "trn"),
+    ("adabn", "avgpool"),
+    ("dann", "gru"),
+    ("ta3n", "trn"),
+    ("ta3n", "avgpool"),
+]
 RUNNER = """
 import json, pathlib, sys
 sys.modules["abg_fast"] = None
@@ -41,7 +47,9 @@ print(json.dumps(results))
 
 
 def build(method, aggregator, **options):
-    model = sharpened(ABG(6, 3, method=method, aggregator=aggregator, frames=3, width=8, class_names=NAMES, **options))
+    model = sharpened(
+        ABG(6, 3, method=method, aggregator=aggregator, frames=3, width=8, class_names=NAMES, **options)
+    )
     for parameter in (*model.classifier.parameters(), *model.alignment.parameters()):
         torch.nn.init.normal_(parameter, std=0.5)
     batches = torch.randn(9, 3, 6), 2 * torch.randn(8, 3, 6) + 1
@@ -52,10 +60,13 @@ def build(method, aggregator, **options):
 
 
 def test_exported_models_match_predict(tmp_path, monkeypatch):
+    assert {METHODS[name].outline() for name, _ in CASES} == {kind.outline() for kind in METHODS.values()}
     monkeypatch.setattr(serving, "_SLICE_ELEMENTS", 100)
     inputs, wanted = [torch.randn(*shape, 6) for shape in SHAPES], {}
     np.savez(tmp_path / "inputs.npz", *inputs)
-    jobs = {f"{method}-{aggregator}.onnx": (build(method, aggregator), "target") for method, aggregator in CASES}
+    jobs = {
+        f"{method}-{aggregator}.onnx": (build(method, aggregator), "target") for method, aggregator in CASES
+    }
     deep = build("habg", "gru", graph_layers=2, normalize="rows-first", input_norm="affine").double()
     jobs |= {"deep.onnx": (deep, "source"), "deep.pt2": (deep, "target")}
     for name, (model, side) in jobs.items():
