@@ -75,6 +75,7 @@ def test_a_faulty_backend_gives_way_with_one_message(monkeypatch, folder, fault,
         pytest.importorskip("triton")
     if fault == "endless_wait":
         monkeypatch.setitem(isolation.PATIENCE, "cpu", 2.0)
+        monkeypatch.setattr(isolation, "_WHOLE", 60)  # a slow start is not what is tested
     plant(monkeypatch, fault)
     monkeypatch.setattr(BACKENDS[FIRST], "weight_grad", planted.spoiled(FIRST, "wrong_value"))
     edge, data = sharpened(EdgeNetwork(20, 8)), (torch.randn(5, 20), torch.randn(7, 20), torch.randn(5, 7))

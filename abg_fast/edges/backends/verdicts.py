@@ -101,9 +101,10 @@ def _start_of(path: str) -> str:
 def _cpu() -> dict[str, str]:
     first = _start_of("/proc/cpuinfo").partition("\n\n")[0]
     fields = dict(re.findall(r"(?m)^(.+?)\s*: (.*)$", first))
+    flags = _digest(fields.get("flags") or fields.get("Features"))
     return {
         "device": fields.get("model name") or fields.get("CPU part") or platform.machine(),
-        "instructions": _digest(fields.get("flags") or fields.get("Features")),
+        "instructions": f"{torch.backends.cpu.get_cpu_capability()}, flags {flags}",
     }
 
 
