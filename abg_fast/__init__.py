@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from abg_fast.model.settings import Architecture as Architecture
     from abg_fast.model.settings import LossWeights as LossWeights
     from abg_fast.report.page import write_report as write_report
-    from abg_fast.training.comparison import compare as compare
     from abg_fast.training.config import TrainConfig as TrainConfig
     from abg_fast.training.trainer import train as train
 
@@ -50,7 +49,6 @@ _HOMES = {
     "ReadOptions": "data",
     "TrainConfig": "training.config",
     "VideoBipartiteGraph": "graph",
-    "compare": "training.comparison",
     "export": "model.serving",
     "find_method": "model.methods",
     "load": "model.abg",

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from measure import GIB, hardware, on_hopper, take_turns
+from measure import GIB, REHEARSAL, bars_are_set_for, hardware, on_hopper, place, take_turns
 from tables import table
 from workloads import Layer, compile_peer, fastest_mode
 
@@ -21,7 +21,7 @@ def pytest_configure():
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+    if item.get_closest_marker("gpu") and not (torch.cuda.is_available() or REHEARSAL):
         pytest.skip("needs a GPU")
 
 
@@ -47,11 +47,13 @@ def compiled():
 def race(benchmark, request):
     """Run the contenders, one of them "ours", and return their times and peaks.
 
-    `at_least` maps peers to ratios. Those for GPUs are set for Hopper; other GPUs must only not lose.
+    `at_least` maps peers to ratios. On hardware that they were not set for, we must only not lose.
     """
     torch.manual_seed(0)
 
     def run(work, device, contenders, at_least=None, at_most_gib=None, rounds=7, repeats=None, **facts):
+        if REHEARSAL:
+            device, at_least, at_most_gib, rounds, repeats = place(device), None, None, 1, 1
         repeats = repeats or (5 if device == "cuda" else 1)
         try:
             times, peaks = take_turns(
@@ -62,8 +64,7 @@ def race(benchmark, request):
                 raise
             pytest.skip("this GPU is too small for the contenders")
         bars = {
-            peer: bar if device == "cpu" or on_hopper() else min(bar, 1.0)
-            for peer, bar in (at_least or {}).items()
+            peer: bar if bars_are_set_for(device) else min(bar, 1.0) for peer, bar in (at_least or {}).items()
         }
         row = {
             "work": work,

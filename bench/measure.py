@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import re
 import statistics
 import sys
@@ -10,7 +11,19 @@ from pathlib import Path
 
 import torch
 
+from abg_fast.edges.backends import processor
+
 GIB = 1 << 30
+# The GPU rows then run on the CPU at tiny sizes and against no bar, so that a slip shows without a GPU.
+REHEARSAL = os.environ.get("ABG_REHEARSAL") == "1"
+
+
+def place(device):
+    return "cpu" if REHEARSAL else device
+
+
+def size(count, rehearsed):
+    return min(count, rehearsed) if REHEARSAL else count
 
 
 def hardware(device):
@@ -23,6 +36,13 @@ def hardware(device):
 
 def on_hopper():
     return torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
+
+
+def bars_are_set_for(device):
+    """Hopper, and CPUs whose matrix library has only AVX-512 with bfloat16, as our kernels do."""
+    if device == "cuda":
+        return on_hopper()
+    return processor.has_bfloat16() and not processor.has_matrix_unit()
 
 
 def seconds(work, device, repeats=1, slowdown=0.0):

@@ -12,38 +12,45 @@ DOCS = Path(__file__).parent.parent / "docs"
 
 
 def table(rows):
+    """A line for each piece of work: our time and memory, and each peer's time as a multiple of ours."""
     lines = []
     for machine in dict.fromkeys(row["hardware"] for row in rows):
         lines += [
-            f"{machine}:",
+            f"### {machine}",
             "",
-            "| Work | Run by | ms | Peak MiB | Ours is faster by | Bar |",
-            "|---|---|--:|--:|--:|--:|",
+            "| Work | Our ms | Our MiB | Others' time, as a multiple of ours (bar) |",
+            "|---|--:|--:|---|",
         ]
         for row in (row for row in rows if row["hardware"] == machine):
-            ours = row["seconds"]["ours"]
-            for name, seconds in row["seconds"].items():
-                peak, bar = row["bytes"][name], row["bars"].get(name)
-                mode = f" ({row['mode']})" if "mode" in row and name.startswith("compiled") else ""
-                cells = [row["work"] if name == "ours" else "", name + mode, f"{1e3 * seconds:,.1f}"]
-                cells += [
-                    "" if peak is None else f"{peak / 2**20:,.0f}",
-                    "" if name.startswith("ours") else f"{seconds / ours:.2f}x",
-                ]
-                lines.append(f"| {' | '.join([*cells, f'{bar}x' if bar else ''])} |")
+            ours, peak = row["seconds"]["ours"], row["bytes"]["ours"]
+            others = [ratio(row, name) for name in row["seconds"] if name != "ours"]
+            if "floor" in row:
+                others.append(f"floor {row['floor'] / ours:.2f}")
+            memory = "" if peak is None else f"{peak / 2**20:,.0f}"
+            lines.append(f"| {row['work']} | {1e3 * ours:,.1f} | {memory} | {'; '.join(others)} |")
         lines.append("")
-    floors = [row for row in rows if "floor" in row]
-    lines += [
-        f"- {row['work']}: {row['floor'] / row['seconds']['ours']:.0%} of the floor's speed."
-        for row in floors
-    ]
-    return "\n".join(lines).rstrip() + "\n"
+    return "\n".join(lines)
+
+
+def ratio(row, name):
+    mode = f" in {row['mode']}" if "mode" in row and name.startswith("compiled") else ""
+    bar = f" ({row['bars'][name]})" if name in row["bars"] else ""
+    return f"{name}{mode} **{row['seconds'][name] / row['seconds']['ours']:.2f}**{bar}"
+
+
+def merged(old, rows):
+    """The tables of `old`, with those of the hardware in `rows` replaced."""
+    sections = re.findall(r"(?ms)^### .*?(?=^### |\Z)", f"{old.rstrip()}\n\n{table(rows)}")
+    by_hardware = {section.splitlines()[0]: section.rstrip() for section in sections}
+    return "\n\n".join(by_hardware.values()) + "\n"
 
 
 def plot(rows, path):
     from matplotlib.figure import Figure
 
     rows = [row for row in rows if "videos" in row]
+    if not rows:
+        return
     rows = sorted(
         (row for row in rows if row["hardware"] == rows[-1]["hardware"]), key=lambda row: row["videos"]
     )
@@ -69,6 +76,6 @@ if __name__ == "__main__":
     page = DOCS / "performance.md"
     marked = r"(?s)(?<=<!-- table -->\n).*(?=<!-- end -->)"
     page.write_text(
-        re.sub(marked, lambda _: table(found), page.read_text(encoding="utf-8")), encoding="utf-8"
+        re.sub(marked, lambda old: merged(old[0], found), page.read_text(encoding="utf-8")), encoding="utf-8"
     )
     plot(found, DOCS / "performance.png")

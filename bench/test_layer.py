@@ -1,5 +1,5 @@
 """The graph layer beside its peers. Unless a name says otherwise: the paper's widths, dropout 0.2,
-forward and backward, bfloat16 on a GPU and float32 on a CPU."""
+forward and backward, in bfloat16."""
 
 import subprocess
 import sys
@@ -7,17 +7,20 @@ from pathlib import Path
 
 import pytest
 import torch
-from measure import GIB
+from measure import GIB, bars_are_set_for
 from workloads import Layer
 
-gpu = pytest.mark.gpu
+from abg_fast.edges.backends.processor import has_bfloat16
+
+gpu, headline = pytest.mark.gpu, pytest.mark.headline
 
 
 def test_peers_compute_what_we_do():
     layer = Layer("cpu", 6, 9, features=10, width=4, dropout=0.0)
     sides = torch.randn(6, 10).double(), torch.randn(9, 10).double()
     ours = layer.graph().double()
-    for peer in (layer.plain().double(), layer.convolutional().double()):
+    for peer in (layer.plain(), layer.plain(skip=True), layer.plain(onednn=True), layer.convolutional()):
+        peer.double()
         for theirs, parameter in zip(peer.parameters(), ours.parameters(), strict=True):
             theirs.data.copy_(parameter.view_as(theirs))
         torch.testing.assert_close(
@@ -25,58 +28,94 @@ def test_peers_compute_what_we_do():
         )
 
 
-@pytest.mark.parametrize(("features", "width", "rounds", "repeats"), [(2048, 512, 5, 1), (40, 64, 21, 10)])
-def test_cpu(race, compiled, features, width, rounds, repeats):
-    layer = Layer.of("cpu", 32, features=features, width=width)
-    contenders = {
-        "ours": layer.graph(),
-        "eager": layer.plain(),
-        "compiled": compiled(layer.plain()),
-        "compiled, skipping channels": compiled(layer.graph(backend="reference")),
-        "authors'": layer.convolutional(),
-    }
-    calls = {name: layer.call(module) for name, module in contenders.items()}
-    race(f"Layer, 32 videos, D {features}, width {width}", "cpu", calls, {"eager": 1.6}, 0.5, rounds, repeats)
-
-
-def test_cpu_stays_close_to_its_products(race):
-    """The tight guard. Unlike the other peers, this one follows the processor as we do."""
-    layer = Layer.of("cpu", 32)
-    calls = {"ours": layer.call(layer.graph()), "products alone": layer.products()}
-    race(
-        "Layer, 32 videos, beside its products",
-        "cpu",
-        calls,
-        {"products alone": 0.7},
-        rounds=9,
-        floor=layer.floor(),
+def describe(layer, what="Layer"):
+    shape = f"{layer.sources} x {layer.targets}, D {layer.features}, width {layer.width}"
+    return f"{what}, {shape}, {'bfloat16' if layer.bfloat16 else 'float32'}" + (
+        "" if layer.training else ", inference"
     )
 
 
+def turns(layer):
+    """Rounds, and calls in a row, that take a few seconds."""
+    work = layer.sources * layer.targets * layer.width * (layer.features + layer.width)
+    return {"rounds": 7, "repeats": 1} if work > 5e9 else {"rounds": 15, "repeats": 3 if work > 1e8 else 30}
+
+
+def race_edges(race, layer, peers, bars, **facts):
+    calls = {name: layer.call(module) for name, module in {"ours": layer.edges(), **peers}.items()}
+    race(describe(layer, "Edges"), "cpu", calls, bars, **turns(layer), **facts)
+
+
+@pytest.fixture(params=[True, False], ids=["bfloat16", "float32"])
+def bfloat16(request):
+    if request.param and not has_bfloat16():
+        pytest.skip("this CPU has no bfloat16 instructions")
+    return request.param
+
+
+@pytest.mark.parametrize(("features", "width", "bar"), [(2048, 512, 1.6), (384, 128, 1.5), (48, 64, 1.5)])
+def test_cpu(race, compiled, bfloat16, features, width, bar):
+    """The edge network alone. The strongest peer leaves out dropped channels, and has oneDNN's products."""
+    layer = Layer.of("cpu", 32, features=features, width=width, bfloat16=bfloat16)
+    peers = {"compiled": compiled(layer.plain_edges())}
+    if not bfloat16:
+        peers["compiled, oneDNN"] = compiled(layer.plain_edges(onednn=True))
+    peers["compiled, strongest"] = compiled(layer.plain_edges(skip=True, onednn=not bfloat16))
+    race_edges(race, layer, peers, {"compiled": bar, "compiled, strongest": 1.15}, at_most_gib=0.3)
+
+
+def test_cpu_stays_close_to_its_products(race):
+    """The tight guard. Both sides are bound by arithmetic, so a busy machine slows them alike."""
+    layer = Layer.of("cpu", 32, bfloat16=False)
+    calls = {"ours": layer.call(layer.edges()), "products alone": layer.products()}
+    bar = 0.9 if bars_are_set_for("cpu") else 0.7
+    race(describe(layer, "Edges"), "cpu", calls, {"products alone": bar}, rounds=11)
+
+
 @pytest.mark.parametrize(
-    ("layer", "bar"),
+    ("shape", "training"),
     [
-        (Layer("cpu", 301, 77, features=1000, width=200), 1.2),
-        (Layer("cpu", 20, 4000, features=512, width=128), 1.2),
-        (Layer.of("cpu", 32, training=False), 1.2),
+        ((301, 77, 1000, 200), True),
+        ((20, 2000, 512, 128), True),
+        ((700, 25, 768, 256), True),
+        ((96, 96, 1280, 384), True),
+        ((333, 250, 100, 50), True),
+        ((160, 160, 2048, 512), False),
+        ((160, 160, 384, 128), False),
     ],
-    ids=["odd", "lopsided", "inference"],
+    ids=str,
 )
-def test_cpu_at_other_shapes(race, layer, bar):
+def test_cpu_at_other_shapes(race, compiled, bfloat16, shape, training):
+    """Nothing was tuned on the shapes that train here."""
+    layer = Layer("cpu", *shape, training=training, bfloat16=bfloat16)
+    race_edges(race, layer, {"compiled": compiled(layer.plain_edges())}, {"compiled": 1.1})
+
+
+@pytest.mark.parametrize(("features", "width"), [(48, 64), (384, 128), (2048, 512)])
+@pytest.mark.parametrize(("rows", "bar"), [(10, 0.5), (40, 0.8)])
+def test_cpu_with_few_rows(race, bfloat16, features, width, rows, bar):
+    layer = Layer("cpu", rows, rows, features, width, bfloat16=bfloat16)
     calls = {"ours": layer.call(layer.graph()), "eager": layer.call(layer.plain())}
-    race(describe(layer), "cpu", calls, {"eager": bar}, rounds=5)
+    race(describe(layer), "cpu", calls, {"eager": bar}, **turns(layer))
 
 
-def describe(layer):
-    shape = f"{layer.sources} x {layer.targets} rows, D {layer.features}, width {layer.width}"
-    return f"Layer, {shape}" + ("" if layer.training else ", inference")
+def test_cpu_beside_the_authors_formulation(race):
+    layer = Layer.of("cpu", 32, bfloat16=False)
+    contenders = {"ours": layer.graph(), "ours, cpu-portable": layer.graph("cpu-portable")}
+    contenders |= {
+        "ours, torch": layer.graph("torch"),
+        "eager": layer.plain(),
+        "authors'": layer.convolutional(),
+    }
+    calls = {name: layer.call(module) for name, module in contenders.items()}
+    race(describe(layer), "cpu", calls, {"eager": 1.6, "authors'": 3}, 0.5, rounds=3)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_256_mib_budget_keeps_the_whole_process_under_1_5_gib():
     code = (
         "from workloads import Layer; from measure import resident_bytes; "
-        "layer = Layer.of('cpu', 128, width=64); "
+        "layer = Layer.of('cpu', 128, width=64, bfloat16=False); "
         "layer.call(layer.graph(memory_budget=256 << 20))(); print(resident_bytes('VmHWM'))"
     )
     peak = int(subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parent))
@@ -92,7 +131,7 @@ def test_a_256_mib_budget_keeps_the_whole_process_under_1_5_gib():
     ],
 )
 def test_against_batch_size(race, device, videos):
-    layer = Layer.of(device, videos)
+    layer = Layer.of(device, videos, bfloat16=device == "cuda" or has_bfloat16())
     calls = {"ours": layer.call(layer.graph()), "eager": layer.call(layer.plain())}
     race(f"Layer, {videos} videos", device, calls, {"eager": 1.0}, rounds=3, videos=videos)
 
@@ -101,7 +140,7 @@ def test_against_batch_size(race, device, videos):
 @pytest.mark.parametrize(
     ("work", "layer", "backend", "bar", "gib"),
     [
-        ("128 videos", Layer.of("cuda", 128), "cuda", 1.75, 2),
+        pytest.param("128 videos", Layer.of("cuda", 128), "cuda", 1.75, 2, marks=headline),
         ("256 videos", Layer.of("cuda", 256), "cuda", 1.75, 8),
         ("128 videos, dropout 0", Layer.of("cuda", 128, dropout=0.0), "cuda", 1.45, 2.5),
         ("128 videos, inference", Layer.of("cuda", 128, training=False), "cuda", 1.3, 0.5),
@@ -116,15 +155,16 @@ def test_gpu(race, gpu_mode, compiled, work, layer, backend, bar, gib):
         "compiled": compiled(layer.plain(), gpu_mode),
     }
     if work == "128 videos":
-        contenders["compiled, skipping channels"] = compiled(layer.graph(backend="reference"), gpu_mode)
+        contenders["compiled, strongest"] = compiled(layer.plain(skip=True), gpu_mode)
     calls = {name: layer.call(module) for name, module in contenders.items()}
     race(f"Layer, {work}", "cuda", calls, {"compiled": bar}, gib, floor=layer.floor(), mode=gpu_mode)
 
 
 @gpu
+@headline
 def test_gpu_with_float32_and_default_settings(race):
     layer = Layer.of("cuda", 128, bfloat16=False)
-    calls = {"ours": layer.call(layer.graph()), "authors'": layer.call(layer.convolutional())}
+    calls = {"ours": layer.call(layer.graph("cuda")), "authors'": layer.call(layer.convolutional())}
     race("Layer, 128 videos, float32 inputs", "cuda", calls, {"authors'": 10}, 2)
 
 

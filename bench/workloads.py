@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from measure import seconds
+from measure import REHEARSAL, place, seconds, size
 from peers import Convolutional, PlainEdges, with_plain_edges
 from torch import nn
 
@@ -31,11 +31,20 @@ class Layer:
     training: bool = True
     bfloat16: bool = True
 
+    def __post_init__(self):
+        self.device, self.sources, self.targets = (
+            place(self.device),
+            size(self.sources, 10),
+            size(self.targets, 10),
+        )
+        self.features, self.width = size(self.features, 16), size(self.width, 16)
+
     @classmethod
     def of(cls, device, videos, **settings):
         return cls(device, videos * FRAMES, videos * FRAMES, **settings)
 
-    def graph(self, **settings):
+    def graph(self, backend="auto", **settings):
+        settings["backend"] = "auto" if REHEARSAL else backend
         graph = FrameBipartiteGraph(self.features, self.width, self.width, 1, self.dropout, **settings)
         return graph.to(self.device).train(self.training)
 
@@ -108,16 +117,16 @@ class Layer:
         per_pair = (
             2 * kept * 2 * self.width * (self.features + kept * self.width) * (3 if self.training else 1)
         )
-        size = 8192 if self.device == "cuda" else 2048
-        a = torch.randn(size, size, device=self.device, dtype=self.dtype)
-        image = a.view(1, 64, -1, size).permute(0, 3, 1, 2)
+        side = size(8192 if self.device == "cuda" else 2048, 64)
+        a = torch.randn(side, side, device=self.device, dtype=self.dtype)
+        image = a.view(1, 64, -1, side).permute(0, 3, 1, 2)
         products = (lambda: a @ a.T, lambda: torch.conv2d(image, a[..., None, None]))
         best = min(seconds(product, self.device, 3) for product in products for _ in range(4))
-        return self.sources * self.targets * per_pair * best / (2 * size**3)
+        return self.sources * self.targets * per_pair * best / (2 * side**3)
 
 
 def compile_peer(module, mode="default"):
-    return torch.compile(module, mode=mode, dynamic=False)
+    return module if REHEARSAL else torch.compile(module, mode=mode, dynamic=False)
 
 
 def fastest_mode(layer):
@@ -139,15 +148,20 @@ def random_domain(videos, features=2048, frames=8, seed=0):
 
 
 def training_step(device, videos, compiler=None, plain=False, **options):
-    """The step that `abg-fast train` runs, batches included. A peer swaps in the plain edge network."""
-    config = TrainConfig(**{"batch_size": videos, "cuda_graphs": not plain} | options)
-    task = Task.prepare(random_domain(2 * videos), random_domain(2 * videos, seed=1), None, config)
+    """The step that `abg-fast train --method abg` runs at the paper's widths, batches included.
+
+    A peer swaps in the plain edge network.
+    """
+    device, videos, features = place(device), size(videos, 2), size(2048, 16)
+    paper = {"method": "abg", "width": size(512, 16), "batch_size": videos, "cuda_graphs": not plain}
+    config = TrainConfig(**paper | options).settled()
+    task = Task.prepare(*(random_domain(2 * videos, features, seed=seed) for seed in range(2)), None, config)
     world = World(torch.empty(0, device=device).device)
     model = build_model(task, config, world)
     step = Step(with_plain_edges(model) if plain else model, config, world, None)
     if compiler:
         step.network, model.loss_terms = compiler(model), compiler(model.loss_terms)
-    stream = enumerate(batches(task, config, world, True, 0))
+    stream = enumerate(batches(task, config, world, True, 0, room=8 << 30))
 
     def work():
         if compiler:
