@@ -25,6 +25,7 @@ STREAMS = {
     "refreshed.mp4": ("libx264", {"x264-params": "keyint=12:intra-refresh=1"}),
     "interlaced.mts": ("libx264", {"x264-params": "keyint=12:interlaced=1"}),
     "h264.avi": ("libx264", SHORT_GROUPS),
+    "h264.wmv": ("libx264", SHORT_GROUPS),
     "h264.flv": ("libx264", SHORT_GROUPS),
     "raw.h264": ("libx264", SHORT_GROUPS),
     "hevc.mov": ("libx265", {"x265-params": "keyint=12:log-level=none:pools=none"}),
@@ -36,6 +37,7 @@ STREAMS = {
     "vp9.webm": ("libvpx-vp9", {"g": "12", "deadline": "realtime"}),
     "wmv2.wmv": ("wmv2", {"g": "12"}),
 }
+COUNTED = ("interlaced.mts", "h264.avi", "h264.wmv", "raw.h264", "reordered.avi")  # these cannot be sought in
 
 
 @pytest.fixture(scope="module", params=STREAMS)
@@ -98,12 +100,7 @@ def test_frames_are_evenly_spaced_in_every_container(stream):
 def test_only_the_groups_that_hold_wanted_frames_are_decoded(stream, fed):
     path, _ = stream
     sampled(path, 2)
-    if path.name in (
-        "interlaced.mts",
-        "h264.avi",
-        "raw.h264",
-        "reordered.avi",
-    ):  # only counting finds a frame
+    if path.name in COUNTED:
         assert len(fed) == len(DRIFT)
     elif path.name != "refreshed.mp4":  # which has one true keyframe
         assert len(fed) <= 2 * 16

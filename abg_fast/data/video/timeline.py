@@ -45,8 +45,8 @@ def scan(stream: Any) -> Timeline:
     packets, paired = _read_packets(stream)
     if not packets["shown"].any():
         raise InputError("holds no frames")
-    # AVI has a slot of time for each packet, but does not say in which a reordered frame is shown.
-    reordered = container.format.name == "avi" and stream.codec_context.has_b_frames
+    # AVI and WMV have a slot of time for each packet, but do not say in which a reordered frame is shown.
+    reordered = container.format.name in ("avi", "asf") and stream.codec_context.has_b_frames
     if reordered:
         packets["pts"] = packets["dts"]
     if not _has_clock(stream, packets):
