@@ -11,7 +11,7 @@ import torch
 from cli.words import contents, tiny_flags
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT, assert_exact, make_domain, save_domain
+from support import ROOT, assert_exact, assert_same_weights, make_domain, save_domain
 
 import abg_fast
 from abg_fast.cli.main import main
@@ -195,3 +195,16 @@ def test_a_comparison_of_release_0_1_1_goes_on_with_its_methods(run, out):
     shutil.copytree(FORMATS / "finished-1", out / "abg/seed-0")
     printed = run("compare", *old_flags(out, seeds=0))
     assert "| abg | 100.0 |" in printed.out and "auto" not in printed.out and "after step 4" in printed.err
+
+
+def test_a_checkpoint_of_format_2_resumes(run, out, tmp_path):
+    shutil.copytree(FORMATS / "run-2", out)
+    same = {
+        "source": FORMATS / "pack-2.pack",
+        "target": FORMATS / "pack-2.pack",
+        "method": "abg",
+        "dropout": 0,
+    }
+    assert "after step 3" in run("train", *tiny_flags(out=out, **same), "--resume", "--no-report").err
+    run("train", *tiny_flags(out=tmp_path / "whole", **same), "--no-report")
+    assert_same_weights(abg_fast.load(out), abg_fast.load(tmp_path / "whole"), 1e-4)
