@@ -70,16 +70,12 @@ class Comparison:
         """Keep finished runs, resume stopped ones, train the rest, and return the table in Markdown."""
         sources, outcomes = [] if source is None else [source], {}
         with joined(self.variants[0].device) as world:
-            # Beside auto, named methods take its sizes too, or the table would compare sizes.
-            with_auto = any(variant.method == AUTO for variant in self.variants)
-            with_auto |= bool(
-                world.largest(len(_run_records(self.out, AUTO) + _run_records(self.out, f"{AUTO}_*")))
-            )
+            with_auto = world.largest(int(self._includes_auto()))
             sizes, labelled = dict[TrainConfig, dict[str, Any]](), True
             for variant in self.variants:
                 task, config, _ = prepare(sources, target, test, variant, init_from)
                 labelled &= _has_labels(task, variant)
-                if with_auto and variant.method != AUTO:
+                if with_auto and variant.method != AUTO:  # or the table would compare sizes, not methods
                     sizes[variant] = planning.sizes(task, config, world.device, world.size)
             if not labelled:
                 log.info("With no hidden labels to measure on, the table is ranked by label-free score.")
@@ -94,6 +90,11 @@ class Comparison:
                 result = train(source, target, path, config, test=test, init_from=init_from, **going_on)
                 outcomes[variant, seed] = _Outcome(result.summary, result.accuracy)
         return self._write_tables(outcomes, labelled) if world.leads else ""
+
+    def _includes_auto(self) -> bool:
+        """In this command, or in an earlier one that wrote to the folder."""
+        earlier = _run_records(self.out, AUTO) + _run_records(self.out, f"{AUTO}_*")
+        return bool(earlier) or any(variant.method == AUTO for variant in self.variants)
 
     def _write_tables(self, outcomes: dict[tuple[TrainConfig, int], _Outcome], labelled: bool) -> str:
         rows = []

@@ -41,9 +41,8 @@ def score(
     labels = labels[known]
     right = predicted[known] == labels
     videos, hits = np.bincount(labels), np.bincount(labels, right)
-    per_class = {
-        class_names[label]: 100 * float(hits[label] / videos[label]) for label in videos.nonzero()[0]
-    }
+    present = np.flatnonzero(videos).tolist()
+    per_class = {class_names[label]: 100 * float(hits[label] / videos[label]) for label in present}
     return {
         "accuracy": 100 * float(right.mean()),
         "mean_class_accuracy": float(np.mean(list(per_class.values()))),
