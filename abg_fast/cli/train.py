@@ -33,7 +33,7 @@ class Train(TrainingInputs):
             return self._train(folder)
 
     def _train(self, folder: RunFolder) -> int:
-        source, target, test = self.domains(folder.recorded() if self.resume else None)
+        source, target, test = self.domains(folder.resumed().recorded() if self.resume else None)
         result = train(
             source,
             target,

@@ -8,7 +8,7 @@ from typing import Any
 from tyro.conf import OmitArgPrefixes
 
 from abg_fast.cli.shared import on_device
-from abg_fast.data import ReadOptions, pool
+from abg_fast.data import Part, ReadOptions, pool
 from abg_fast.data.inputs import read_all
 from abg_fast.errors import InputError
 from abg_fast.model.abg import load
@@ -27,6 +27,10 @@ class TrainingInputs:
     """The folder to write."""
     test: Path | None = None
     """Labelled target videos to measure on, which training never sees."""
+    target_split: str | None = None
+    """Which split of --target to take. By default --split."""
+    test_split: str | None = None
+    """Which split of --test to take. --split never applies to it."""
     init_from: Path | None = None
     """Adapt this saved model, or the model of this run. The source may then be left out."""
     preset: Preset | None = None
@@ -46,7 +50,13 @@ class TrainingInputs:
         """The pooled source, the target and the test set. `earlier` is the run.json of a resumed run."""
         if not self.source and self.init_from is None:
             raise InputError(NO_SOURCE)
+        if self.test_split and self.test is None:
+            raise InputError("--test-split picks videos of --test, which is not given")
         read = on_device(read_as_begun(self.read, earlier), self.config.device)
         backbone = backbone_of(load(self.init_from, "cpu")) if self.init_from else None
-        *sources, target, test = read_all([*self.source, self.target, self.test], read, backbone)
+        parts = [
+            Part(self.target, self.target_split, "--target-split") if self.target_split else self.target,
+            Part(self.test, self.test_split) if self.test else None,
+        ]
+        *sources, target, test = read_all([*self.source, *parts], read, backbone)
         return [pool(sources) if sources else None, target, test]

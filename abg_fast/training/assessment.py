@@ -7,7 +7,7 @@ from torch import Tensor
 
 from abg_fast.model.abg import ABG
 from abg_fast.training import views
-from abg_fast.training.sample import Sample
+from abg_fast.training.miniature import Sample
 from abg_fast.training.task import Task
 
 _TEMPERATURES = 0.25, 1e4

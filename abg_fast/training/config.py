@@ -67,7 +67,7 @@ class Schedule(Options):
     seed: int = 0
     """Sets the weights, batches, dropout and revealed labels."""
     precision: Literal["auto", "bfloat16", "float32", "float64"] = "auto"
-    """By default bfloat16 on a GPU and float32 on a CPU."""
+    """By default bfloat16 on a GPU, and for a graph on a CPU that has such instructions; else float32."""
     global_graph: bool = False
     """Under torchrun, build one graph over all processes instead of one each."""
 

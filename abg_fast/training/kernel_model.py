@@ -8,15 +8,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_RIDGE = 0.2
-_SHARPNESS = 0.5  # of the kernel, exp(sharpness (cosine - 1))
+_RIDGE = 0.1
+_REACH = 0.45  # how much each hop between neighbours counts, against the one before
 _ROUNDS = 8
 _FIRST_CONTRAST, _LAST_CONTRAST = 1.5, 3.0  # the deviation of the logits that guesses are made from
 _BALANCING_PASSES = 4
 
 
 def kernel(first: Tensor, second: Tensor) -> Tensor:
-    return (first @ second.T).sub_(1).mul_(_SHARPNESS).exp_()
+    """exp(cosine - 1), between rows of unit length."""
+    return (first @ second.T).sub_(1).exp_()
 
 
 def _inverse(covariance: Tensor) -> Tensor:
@@ -71,8 +72,8 @@ class SelfTraining:
         return guesses
 
 
-def smoothing_over(neighbours: Tensor, reach: float = 0.5) -> Tensor:
-    """Label spreading (Zhou et al., 2004) as a matrix, in which each hop counts `reach` times the last."""
+def smoothing_over(neighbours: Tensor) -> Tensor:
+    """Label spreading (Zhou et al., 2004) as a matrix."""
     identity = torch.eye(len(neighbours))
     links = torch.zeros_like(identity).scatter_(1, neighbours, 1.0)
-    return (1 - reach) * torch.linalg.inv(identity - reach * F.normalize(links + links.T, 1))
+    return (1 - _REACH) * torch.linalg.inv(identity - _REACH * F.normalize(links + links.T, 1))

@@ -8,17 +8,19 @@ from torch import Tensor
 
 from abg_fast.training import views
 from abg_fast.training.kernel_model import SelfTraining, smoothing_over
-from abg_fast.training.sample import Sample, label_free_score
+from abg_fast.training.miniature import Sample, label_free_score
 
 EVENNESS = {"classes held even": 1.0, "classes nudged towards even": 0.5, "classes left free": 0.0}
 _SMOOTHING_NEIGHBOURS = 5
-_STEADINESS_WEIGHT = 0.5  # a pilot that overturns many of its first guesses has usually gone astray
-_VOTE_SHARPNESS = 45  # a pilot whose merit is lower by 0.05 gets a tenth of the say
+_STEADINESS_WEIGHT = 0.4  # a pilot that overturns many of its first guesses has usually gone astray
+_EVEN_CREDIT = 0.04  # many targets are even, and holding them so costs a little steadiness even then
+_VOTE_SHARPNESS = 75  # a pilot whose merit is lower by 0.03 gets a tenth of the say
 
 
 class Pilot(NamedTuple):
     name: str
     aligned: bool
+    evenness: float
     first: Tensor  # (videos, classes), its scores before self-training
     probabilities: Tensor
 
@@ -49,7 +51,9 @@ def vote(pilots: Sequence[Pilot], neighbours: Tensor) -> Vote:
             for guess, pilot in zip(guesses, pilots, strict=True)
         ]
     )
-    says = (_VOTE_SHARPNESS * (torch.tensor(scores) + _STEADINESS_WEIGHT * steadiness)).softmax(0)
+    held_even = torch.tensor([pilot.evenness == 1 for pilot in pilots])
+    merits = torch.tensor(scores) + _STEADINESS_WEIGHT * steadiness + _EVEN_CREDIT * held_even
+    says = (_VOTE_SHARPNESS * merits).softmax(0)
     probabilities = torch.tensordot(says, torch.stack([pilot.probabilities for pilot in pilots]), 1)
     score = label_free_score(probabilities.argmax(1), neighbours, classes)
     return Vote(probabilities, score, pilots, scores, says)
@@ -68,7 +72,7 @@ class Flight:
         for manner, evenness in ({"": 0.0} if any_mix else EVENNESS).items():
             probabilities = training.run(evenness, self.even)
             self.pilots.append(
-                Pilot(f"{name}, {manner}" if manner else name, aligned, fitted[0], probabilities)
+                Pilot(f"{name}, {manner}" if manner else name, aligned, evenness, fitted[0], probabilities)
             )
         return self.pilots[-1]
 

@@ -13,7 +13,7 @@ from abg_fast.model.settings import MAX_TRN_FRAMES
 from abg_fast.training import pilots
 from abg_fast.training.config import Settled, TrainConfig
 from abg_fast.training.guidance import NEIGHBOURS, Guidance
-from abg_fast.training.sample import MAX_CLASSES, Sample
+from abg_fast.training.miniature import MAX_CLASSES, Sample
 from abg_fast.training.task import LEAST_STEPS, Task
 
 _CPU_SIZES = {"width": 64, "batch_size": 32}

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from abg_fast.edges.backends.processor import has_bfloat16
 from abg_fast.model.abg import ABG
 from abg_fast.model.outputs import Output
 from abg_fast.training.config import Settled
@@ -22,9 +23,12 @@ _REPLAYED_PAIRS = 1 << 20  # above this, kernels are long enough to hide their l
 
 
 def uses_bfloat16(config: Settled, device: torch.device) -> bool:
-    if config.precision == "auto":
-        return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-    return config.precision == "bfloat16"
+    if config.precision != "auto":
+        return config.precision == "bfloat16"
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    # Without a graph, a CPU's products are too small to repay the conversions.
+    return device.type == "cpu" and config.recipe.graphs > 0 and has_bfloat16()
 
 
 class Step:

@@ -97,6 +97,9 @@ def train(
             for line in plan.reasons:
                 log.info("auto: %s", line)
             task, settled = replace(task, mix=plan.mix), task.fit(config.settled(**plan.settings))
+            record = _record(task, settled, world, plan, init_from) if world.leads else {}
+            if predates_auto(earlier) and settled.precision == "auto" and not cuda:
+                settled = replace(settled, precision="float32")
             if saved:  # whatever the length of these videos
                 settled = replace(settled, frames=saved.config.frames)
             model = build_model(task, settled, world)
@@ -105,7 +108,6 @@ def train(
                 model.backbone = model.backbone or saved.backbone
             room = _check_batch(model, task, settled, world)
             if world.leads:
-                record = _record(task, settled, world, plan, init_from)
                 folder.begin(record, resume, sampled=task.sampled_fingerprint)
             _optimise(model, task, settled, world, folder, guidance, progress and world.leads, room)
 

@@ -13,7 +13,7 @@ from abg_fast.model.settings import Architecture
 from abg_fast.training import pilots, views
 from abg_fast.training.config import TrainConfig
 from abg_fast.training.kernel_model import kernel
-from abg_fast.training.sample import draw_target, judging_neighbours, most_segments
+from abg_fast.training.miniature import draw_target, judging_neighbours, most_segments
 from abg_fast.training.task import tame_videos
 
 _METHOD_BY_GRAPHS = ("abg-no-graph", "abg", "habg")

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import make_domain, save_domain
 
-from abg_fast.training.sample import MAX_CLASSES
+from abg_fast.training.miniature import MAX_CLASSES
 from abg_fast.training.standings import paired_difference
 
 

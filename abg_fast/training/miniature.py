@@ -14,11 +14,11 @@ from abg_fast.training.task import Task, labels_of
 
 SAMPLED_VIDEOS = 1600  # of each domain; the cost grows with the cube
 MAX_CLASSES = SAMPLED_VIDEOS // 4
-_SEGMENTS = 4
+_SEGMENTS = 8
 _OUTLINE_NUMBERS = 4096  # wide features get fewer segments
 _ORDER_GAIN = 0.1  # of the error. Speech and skeletons gain 0.12 to 0.55, ResNet features under 0.09
 _JUDGING_NEIGHBOURS = 10
-_VARIETY_WEIGHT = 0.5  # neighbours agree most with a model that has collapsed onto a few classes
+_VARIETY_WEIGHT = 1 / 3  # neighbours agree most with a model that has collapsed onto a few classes
 _SEARCHED_WIDTH = 128  # of a target too large for the sample
 _DESCRIBED_AT_ONCE = 4096
 
