@@ -74,7 +74,7 @@ def test_segments_of_a_folder_list_it_once(tmp_path, monkeypatch):
             "--ignore-columns start_ms,end_ms",
             {"ignore_columns": "start_ms,end_ms"},
         ),
-        ("path,split\na,train\nb,test", "choose with --split train", {"split": "train"}),
+        ("path,split\na,train\nb,test", "choose with --split", {"split": "train"}),
         ("path,label,usage\na,0,Training\nb,1,Testing", "the splits train, test", {"split": "test"}),
         ("path,label,fold\na,0,1\nb,1,2", "the splits 1, 2", {"ignore_columns": "fold"}),
         ("path,label,split\na,0,train\nb,1,", "the splits train, none", {"split": "train,none"}),

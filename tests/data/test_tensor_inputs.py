@@ -139,7 +139,7 @@ def test_a_lone_matrix_is_read_as_the_user_or_the_model_says_or_else_aloud(tmp_p
     ("extra", "cause", "settled", "videos"),
     [
         ({"y": [1, 0]}, "Add --label-column y", {"label_column": "y"}, 2),
-        ({"split": ["train", "test"]}, "choose with --split train", {"split": "test"}, 1),
+        ({"split": ["train", "test"]}, "choose with --split", {"split": "test"}, 1),
         ({"lengths": [1, 3]}, "add --ignore-columns lengths", {"ignore_columns": "lengths"}, 2),
     ],
 )

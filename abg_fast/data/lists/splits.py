@@ -42,7 +42,7 @@ class SplitChoice:
         counted = len(counts) < len(splits)
         choices = some(f"{name} ({count:,})" if counted else name for name, count in counts.items())
         if len(chosen) > 1 and not self.wanted:
-            raise InputError(f"{origin} holds the splits {choices}: choose with {self.flag} {chosen[0]}")
+            raise InputError(f"{origin} holds the splits {choices}: choose with {self.flag}")
         self._met.update(chosen or self._names)
         if not chosen:
             raise InputError(f"{origin} has no split {self.wanted}: give {self.flag} one of {choices}")
