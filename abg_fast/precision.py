@@ -3,7 +3,6 @@
 from typing import Literal
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from abg_fast.devices import constant_when_traced
@@ -42,7 +41,7 @@ def sum_type(operand: torch.dtype) -> torch.dtype:
 
 def fit_unit(bound: Tensor) -> Tensor:
     """In place, what divides `bound` to 2^OPERAND_BITS. It stays on the device, and is 1 for a bound of 0."""
-    return F.threshold_(bound.mul_(2.0**-OPERAND_BITS), _SMALLEST_UNIT, 1.0)
+    return torch.threshold_(bound.mul_(2.0**-OPERAND_BITS), _SMALLEST_UNIT, 1.0)
 
 
 def floor_to_powers_of_two(units: Tensor) -> Tensor:
@@ -51,4 +50,4 @@ def floor_to_powers_of_two(units: Tensor) -> Tensor:
     Zero and non-finite units give 1, so such values pass through as they are.
     """
     units.view(torch.int32).bitwise_and_(0x7F800000)  # the exponent alone
-    return F.threshold_(units, _SMALLEST_UNIT, 1.0).nan_to_num_(posinf=1.0)
+    return torch.threshold_(units, _SMALLEST_UNIT, 1.0).nan_to_num_(posinf=1.0)
