@@ -12,6 +12,7 @@ from abg_fast.model.settings import Architecture, LossWeights
 
 
 def find_method(name: str) -> type[Method]:
+    """The class of a built-in or defined method, such as "abg", to build on."""
     if name not in METHODS:
         raise InputError(
             f"method is {name!r}; choose from {', '.join(METHODS)}, or define it (--plugin FILE.py)"
