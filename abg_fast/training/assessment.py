@@ -7,12 +7,12 @@ from torch import Tensor
 
 from abg_fast.model.abg import ABG
 from abg_fast.training import views
-from abg_fast.training.miniature import Sample
+from abg_fast.training.miniature import Sample, agreement
 from abg_fast.training.task import Task
 
 _TEMPERATURES = 0.25, 1e4
 _BISECTIONS = 30
-_CONTRAST = 12.0  # takes the kernel model's scores to logits
+_CONTRAST = 11.0  # takes the kernel model's scores to logits
 
 
 def assess(model: ABG, task: Task, calibrate: bool = True) -> dict[str, float | None]:
@@ -32,14 +32,16 @@ def assess(model: ABG, task: Task, calibrate: bool = True) -> dict[str, float | 
 
 
 def estimated_accuracy(sample: Sample, predicted: Tensor) -> float:
-    """The chance that a classifier which never trained on its own guesses gives to these classes.
+    """The geometric mean of two rough estimates, which err on different targets.
 
-    Its scores fade with the distance from the source, so a wide gap gives a low estimate.
+    One is the chance given to these classes by a classifier that never trained on its own guesses, whose
+    scores fade with the distance from the source. The other is how often neighbours get the same class.
     """
     opinions = sample.task.opinions or [
         (_CONTRAST * sample.fit(view)[0]).softmax(1) for view in (sample.view, views.unaligned(*sample.sides))
     ]
-    return max(float(opinion.gather(1, predicted[:, None]).mean()) for opinion in opinions)
+    chance = max(float(opinion.gather(1, predicted[:, None]).mean()) for opinion in opinions)
+    return math.sqrt(chance * float(agreement(predicted, sample.neighbours)))
 
 
 def temperature_for(logits: Tensor, confidence: float) -> float:

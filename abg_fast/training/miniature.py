@@ -32,12 +32,15 @@ def most_segments(width: int, longest: int) -> int:
     return max(1, min(_SEGMENTS, longest, _OUTLINE_NUMBERS // width))
 
 
+def agreement(predicted: Tensor, neighbours: Tensor) -> Tensor:
+    return (predicted[neighbours] == predicted[:, None]).float().mean()
+
+
 def label_free_score(predicted: Tensor, neighbours: Tensor, classes: int) -> float:
     """From about 0 to 1: how far neighbours get the same class beyond chance, and how many are in use."""
     shares = predicted.bincount() / len(predicted)
     chance = shares.square().sum()
-    same = (predicted[neighbours] == predicted[:, None]).float().mean()
-    kappa = (same - chance) / (1 - chance + 1e-3)
+    kappa = (agreement(predicted, neighbours) - chance) / (1 - chance + 1e-3)
     variety = torch.special.entr(shares).sum() / math.log(classes)
     return float(kappa + _VARIETY_WEIGHT * variety) / (1 + _VARIETY_WEIGHT)
 

@@ -29,13 +29,15 @@ class Plan:
     mix: list[float] | None = None  # the share of each class in the source's batches
 
     @staticmethod
-    def read(recorded: Any, origin: Path) -> "Plan":
+    def read(recorded: Any, classes: int, origin: Path) -> "Plan":
         try:
             plan = Plan(**recorded)
             Settled(**plan.settings)
-        except TypeError as error:
+            plan.reasons = list(plan.reasons)
+            np.array(plan.mix or [1] * classes, float).reshape(classes)
+        except (TypeError, ValueError) as error:
             raise InputError(
-                f"{origin} is damaged (its plan: {error}): train again with --overwrite"
+                f"{origin} is damaged (its plan: {error}), or is of other data: train again with --overwrite"
             ) from error
         return plan
 

@@ -190,7 +190,7 @@ def _plan(
     """A resumed run holds to its recorded plan, and has its guidance in its checkpoints."""
     if config.method != AUTO:
         return Plan(), None
-    recorded = Plan.read(earlier.get("plan", {}), folder.settings) if earlier else None
+    recorded = Plan.read(earlier.get("plan", {}), len(task.class_names), folder.settings) if earlier else None
     if recorded and checkpoints.saved(folder.checkpoints):
         return recorded, None
     plan, guidance = make_plan(task, config, world.device, world.size)

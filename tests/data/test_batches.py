@@ -69,3 +69,12 @@ def test_gpu_batches_equal_the_cpus_and_never_wait_for_the_device(resident):
         finally:
             torch.cuda.set_sync_debug_mode("default")
     assert torch.equal(torch.stack(batches).cpu(), draw(50)[0])
+
+
+def test_batches_keep_to_the_videos_and_chances_given():
+    among = np.array([1, 4, 6])
+    assert draw(4, among=among)[1].sort().values.tolist() == [[1, 4, 6]] * 4
+    options = {"among": among, "chances": np.array([0.8, 0.0, 0.2])}
+    videos = draw(300, **options)[1]
+    assert videos.unique().tolist() == [1, 6] and (videos == 1).float().mean() == pytest.approx(0.8, abs=0.04)
+    assert torch.equal(draw(5, start=295, **options)[1], videos[295:])

@@ -29,7 +29,7 @@ def train(tmp_path_factory):
 
 
 @pytest.mark.parametrize("aggregator", ["avgpool", "lstm", "gru", "trn"])
-@pytest.mark.parametrize("method", list(METHODS))
+@pytest.mark.parametrize("method", ["auto", *METHODS])
 def test_every_method_learns_and_predicts_independently_of_the_batch(train, method, aggregator):
     target = make_domain(20, shift=0.3, seed=1)
     result = train(
@@ -57,13 +57,14 @@ def test_adaptation_beats_source_only_under_a_shift(train):
     )
 
 
-@pytest.mark.parametrize("method", ["abg", "habg", "mcd"])
+@pytest.mark.parametrize("method", ["auto", "abg", "habg", "mcd"])
 def test_hidden_target_labels_never_steer_training(train, method):
     first = train(method=method).model
     for labels in (None, np.random.default_rng(0).permutation(TARGET.labels)):
         other = train(target=replace(TARGET, labels=labels), method=method).model
         assert_same_weights(other, first)
         assert_exact(other.context, first.context, 0)
+        assert other.temperature == first.temperature
 
 
 def test_only_the_revealed_share_is_used_and_only_the_rest_is_scored(train):
@@ -182,6 +183,8 @@ def test_a_batch_that_cannot_fit_is_refused_with_the_size_that_would(train, monk
         ({"learning_rate": float("nan")}, "finite"),
         ({"backend": "cuda"}, '^backend "cuda" cannot run'),
         ({"width": 60_000}, "to 8,192"),
+        ({"seed": 10**22}, "seed is 1000.*from 0 to"),
+        ({"base_method": "target-only"}, "cannot build on it"),
         ({"batch_size": 1}, "batch_size is 1"),
         ({"memory_budget": "lots"}, "not a size"),
         ({"memory_budget": "1KiB"}, "too small"),
