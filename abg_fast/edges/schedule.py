@@ -7,7 +7,7 @@ those sums are what divide the work into passes. A slab that the plan keeps is c
 other is computed again whenever it is needed, and rounds the same way each time.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -103,6 +103,28 @@ def forward(x: Inputs, state: State, eps: tuple[float, float], job: Job) -> tupl
     return logits.add_(x.bias), saved._replace(centre1=first.centre, centre2=second.centre)
 
 
+class _Upstream:
+    """What reaches the first layer of a slab from above, whether kept or computed again."""
+
+    def __init__(self, run: Slabs, grad: Tensor, terms2: Tensor) -> None:
+        self.run, self.grad, self.terms2 = run, grad, terms2
+        self.kept: dict[range, Tensor] = {}
+
+    def layer(self, rows: range) -> Hidden:
+        return Hidden(self.run.z1(rows), self.run.first.affine, self.run.second.weight)
+
+    def dz2(self, rows: range, layer: Hidden) -> Tensor:
+        run = self.run
+        z2 = run.z2(rows, layer.z1)
+        return run.backend.score_grad(run.pairs(self.grad, rows), z2, run.second.affine, self.terms2)
+
+    def carried(self, rows: range, layer: Hidden) -> Tensor:
+        """The hidden gradient, once."""
+        if rows in self.kept:
+            return self.kept.pop(rows)
+        return self.run.backend.carry(self.dz2(rows, layer), layer)
+
+
 def backward(grad: Tensor, x: Inputs, state: State, saved: Saved, wanted: Wanted, job: Job) -> Gradients:
     """From the gradient of the logits (N, M).
 
@@ -119,25 +141,19 @@ def backward(grad: Tensor, x: Inputs, state: State, saved: Saved, wanted: Wanted
     assert sums2 is not None
     largest = torch.linalg.vector_norm(g, torch.inf) if scaled else None
     terms2, dz2_unit = second.backward(sums2, job.group, largest, scored=True)
-
-    def hidden(rows: range) -> Hidden:
-        return Hidden(run.z1(rows), first.affine, second.weight)
-
-    def dz2(rows: range, layer: Hidden) -> Tensor:
-        return backend.score_grad(run.pairs(g, rows), run.z2(rows, layer.z1), second.affine, terms2)
+    upstream = _Upstream(run, g, terms2)
 
     # B2: dW2 and the sums of BN1's backward.
     reaches_first = wanted.sides or wanted.w1
-    kept: dict[range, Tensor] = {}
     sums1 = dw2 = None
     for rows in run.each():
-        layer = hidden(rows)
-        part = backend.hidden_sums(dz2(rows, layer), layer, wanted.w2)
+        layer = upstream.layer(rows)
+        part = backend.hidden_sums(upstream.dz2(rows, layer), layer, wanted.w2)
         sums1 = _add(sums1, part.sums)
         if wanted.w2:
             dw2 = _add(dw2, part.dw2)
         if reaches_first and rows.stop <= job.plan.grad:
-            kept[rows] = part.carried
+            upstream.kept[rows] = part.carried
         del layer, part  # or two slabs would be alive at once
     assert sums1 is not None
     if dz2_unit is None:
@@ -149,29 +165,14 @@ def backward(grad: Tensor, x: Inputs, state: State, saved: Saved, wanted: Wanted
 
     # B3: dW1, ds and dt.
     ds = dt = dw1 = None
-    if wanted.sides:
-        source, target = unrounded(x.source, job), unrounded(x.target, job)
-        ds = torch.empty_like(source)  # whole: pieces between the slabs' scratch would fragment a CPU's heap
     if reaches_first:
-        for rows in run.each(backwards=True):
-            layer = hidden(rows)
-            carried = kept.pop(rows) if rows in kept else backend.carry(dz2(rows, layer), layer)
-            for within in split(range(len(rows)), job.plan.piece):
-                piece, z1 = rows[within.start : within.stop], run.pairs(layer.z1, within)
-                dz1 = backend.hidden_grad(run.pairs(carried, within), layer._replace(z1=z1), terms1)
-                if wanted.w1:
-                    dw1 = _add(dw1, backend.weight_grad(dz1, run.sources(piece), run.target))
-                if ds is not None:
-                    own = rows_of(source, piece), target, rows_of(ds, piece)
-                    dt = _add(dt, backend.input_grad(dz1, first.weight, *own))
-                del dz1, z1
-            del layer, carried
+        ds, dt, dw1 = _last_pass(upstream, x, terms1, wanted)
 
     if dz1_unit is not None:
         at_first = Units(*(upper * dz1_unit).unbind())
-        found = sums1, dw2, dw1, ds, dt
+        values = sums1, dw2, dw1, ds, dt
         factors = at_second.activations, at_second.w2, at_first.w1, at_first.inputs, at_first.inputs
-        for value, factor in zip(found, factors, strict=True):
+        for value, factor in zip(values, factors, strict=True):
             if value is not None:
                 value.mul_(factor)
 
@@ -180,18 +181,48 @@ def backward(grad: Tensor, x: Inputs, state: State, saved: Saved, wanted: Wanted
     torch.linalg.vecdot(sums2, second.table[BETA:MEAN], dim=0, out=vectors2[0])
     torch.mul(sums2, second.rows.w, out=vectors2[1:])
 
-    # Back to all channels, without padding. β and γ were multiplied by dropout's rescaling.
+    found = Gradients(ds, dt, dw1, dw2, sums1, vectors2, g.sum(0, keepdim=True))  # type: ignore[arg-type]
+    return _for_all_channels(found, x, state, backend.launch_bound)
+
+
+def _last_pass(upstream: _Upstream, x: Inputs, terms: Tensor, wanted: Wanted) -> tuple[Any, Any, Any]:
+    """ds, dt and dW1, or None where not wanted."""
+    run, backend = upstream.run, upstream.run.backend
+    ds = dt = dw1 = None
+    if wanted.sides:
+        source, target = unrounded(x.source, run.job), unrounded(x.target, run.job)
+        ds = torch.empty_like(source)  # whole: pieces between the slabs' scratch would fragment a CPU's heap
+    for rows in run.each(backwards=True):
+        layer = upstream.layer(rows)
+        carried = upstream.carried(rows, layer)
+        for within in split(range(len(rows)), run.plan.piece):
+            piece, z1 = rows[within.start : within.stop], run.pairs(layer.z1, within)
+            dz1 = backend.hidden_grad(run.pairs(carried, within), layer._replace(z1=z1), terms)
+            if wanted.w1:
+                dw1 = _add(dw1, backend.weight_grad(dz1, run.sources(piece), run.target))
+            if ds is not None:
+                own_source, own_ds = rows_of(source, piece), rows_of(ds, piece)
+                dt = _add(dt, backend.input_grad(dz1, run.first.weight, own_source, target, own_ds))
+            del dz1, z1
+        del layer, carried
+    return ds, dt, dw1
+
+
+def _for_all_channels(found: Gradients, x: Inputs, state: State, at_once: bool) -> Gradients:
+    """Without padding, and with zeros for dropped channels. What is None in `found` becomes empty."""
+    ds, dt, dw1, dw2, vectors1, vectors2, bias = found
     (h2, h1), d = x.w2.shape[:2], x.source.shape[1]
+    # β and γ were multiplied by dropout's rescaling.
     if state.kept1 is not None:
-        sums1.mul_(h1 / state.kept1.shape[0])
+        vectors1.mul_(h1 / state.kept1.shape[0])
     if state.kept2 is not None:
         vectors2[1:].mul_(h2 / state.kept2.shape[0])
     if dw1 is not None:
         dw1 = put_back_both(dw1, state.kept1, None, (h1, d))
     if dw2 is not None:
-        dw2 = put_back_both(dw2, state.kept2, state.kept1, (h2, h1), backend.launch_bound)
+        dw2 = put_back_both(dw2, state.kept2, state.kept1, (h2, h1), at_once)
     if ds is not None and dt is not None:
         ds, dt = put_back(ds, 1, None, d), put_back(dt, 1, None, d)
-    vectors1, vectors2 = put_back(sums1, 1, state.kept1, h1), put_back(vectors2, 1, state.kept2, h2)
-    grads = ds, dt, dw1, dw2, vectors1, vectors2, g.sum(0, keepdim=True)
-    return Gradients(*[g.new_empty(0) if value is None else value.contiguous() for value in grads])
+    vectors1, vectors2 = put_back(vectors1, 1, state.kept1, h1), put_back(vectors2, 1, state.kept2, h2)
+    grads = ds, dt, dw1, dw2, vectors1, vectors2, bias
+    return Gradients(*[bias.new_empty(0) if value is None else value.contiguous() for value in grads])

@@ -36,7 +36,7 @@ class Rows(NamedTuple):
 
 
 ROWS = len(Rows._fields)
-BETA, MEAN, VAR, OFFSET, SCALE = map(Rows._fields.index, ("beta", "mean", "var", "offset", "scale"))
+BETA, MEAN, OFFSET, SCALE = map(Rows._fields.index, ("beta", "mean", "offset", "scale"))
 
 
 def make_table(
@@ -57,13 +57,11 @@ def _agreed(rows: Tensor) -> Tensor:
 
 
 class Stage:
-    def __init__(
-        self, weight: Tensor, table: Tensor, pairs: int | None, centre: Tensor | None = None
-    ) -> None:
+    def __init__(self, weight: Tensor, table: Tensor, pairs: int | None, centre: Tensor) -> None:
         """`pairs` counts those behind the batch's statistics, and is None under running ones."""
         self.weight, self.table, self.pairs = Weight(weight), table, pairs
         self.rows, self.affine = Rows(*table.unbind()), table[SCALE:]
-        self.centre: Tensor = centre  # type: ignore[assignment]
+        self.centre = centre
 
     def measure(self, moments: Tensor, count: int, unit: Tensor | None, group: str) -> None:
         """Take the batch's statistics from Σz and Σz² over this process's `count` pairs."""
