@@ -27,6 +27,7 @@ from abg_fast.model.outputs import Embedded, Encoded, Output
 from abg_fast.model.registry import Method, method_of_saved
 from abg_fast.model.settings import Architecture, LossWeights
 from abg_fast.precision import Precision, sum_type
+from abg_fast.replicas import first_weight
 from abg_fast.row_layers import batch_norm
 
 Side = Literal["source", "target"]
@@ -321,7 +322,7 @@ class ABG(nn.Module):
     @property
     def _weight(self) -> Tensor:
         """One that has the model's type and device."""
-        return next(self.classifier.parameters())
+        return first_weight(self.classifier)
 
     def _checked(self, name: str, videos: Tensor) -> Tensor:
         check_side(name, videos, (3,), self.in_features, self._weight)

@@ -9,6 +9,7 @@ from abg_fast.model.alignment import Critic, ScaleCritics, attention, entropy, h
 from abg_fast.model.outputs import Encoded
 from abg_fast.model.registry import METHODS, Method
 from abg_fast.model.settings import Architecture, LossWeights
+from abg_fast.replicas import first_weight
 
 
 def find_method(name: str) -> type[Method]:
@@ -31,7 +32,7 @@ class Conditional(Method, name="abg"):
 
     def forward(self, source: Encoded, target: Encoded, labels: Tensor, weights: LossWeights) -> Tensor:
         one_hot = torch.zeros_like(source.logits).scatter_(1, labels[:, None], 1)
-        dtype = next(self.parameters()).dtype  # logits are wider in a half-precision model
+        dtype = first_weight(self).dtype  # logits are wider in a half-precision model
         return self.critic.loss(
             source.videos + self.label_embedding(one_hot.to(dtype)),
             target.videos + self.label_embedding(target.logits.softmax(1).to(dtype)),
