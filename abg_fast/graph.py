@@ -19,6 +19,7 @@ from abg_fast.edges.normalize_op import Normalized, Order
 from abg_fast.errors import InputError
 from abg_fast.padding import real_rows, restore
 from abg_fast.precision import Precision
+from abg_fast.replicas import first_weight
 from abg_fast.row_layers import Pointwise, batch_norm
 
 _AUTHORS_KEY = re.compile(
@@ -67,7 +68,7 @@ class NodeNetwork(nn.Module):
 
     def forward(self, rows: Tensor, share: Share | None = None) -> Tensor:
         if not torch.is_autocast_enabled(rows.device.type):
-            rows = rows.to(next(self.parameters()).dtype)
+            rows = rows.to(first_weight(self).dtype)
         rows = F.leaky_relu(batch_norm(self.norm1, self.linear1(rows), share), SLOPE)
         return self.dropout(F.leaky_relu(batch_norm(self.norm2, self.linear2(rows), share), SLOPE))
 
@@ -177,7 +178,7 @@ class FrameBipartiteGraph(nn.Module):
         """
         if stored is not None:
             return self._extend(source if target is None else target, stored)
-        weight = next(self.parameters())
+        weight = first_weight(self)
         for name, side in (("source", source), ("target", target)):
             check_side(name, side, (2, 3), self.in_features, weight)
         assert source is not None and target is not None

@@ -20,6 +20,7 @@ from abg_fast.edges.reference import called_logits, reference_logits
 from abg_fast.errors import InputError
 from abg_fast.padding import real_rows, restore
 from abg_fast.precision import Precision, operand_type
+from abg_fast.replicas import first_weight
 from abg_fast.row_layers import Found, Pointwise, track, uses_batch_statistics
 from abg_fast.sizes import parse_bytes
 
@@ -205,7 +206,7 @@ class EdgeNetwork(nn.Module):
         return plan_within(self.memory_budget, self.budget_share, shape, operand, backend, device, backward)
 
     def _check(self, source: Tensor, target: Tensor) -> None:
-        weight = next(self.parameters())
+        weight = first_weight(self)
         check_side("source", source, (2,), self.in_features, weight)
         check_side("target", target, (2,), self.in_features, weight)
 
@@ -231,7 +232,7 @@ class EdgeNetwork(nn.Module):
         masks: list[Tensor | None] = [None, None]
         for index, (width, channels) in enumerate(zip(self._widths(), kept, strict=True)):
             if channels is not None:
-                zeros = torch.zeros(width, dtype=next(self.parameters()).dtype, device=channels.device)
+                zeros = torch.zeros(width, dtype=first_weight(self).dtype, device=channels.device)
                 masks[index] = zeros.index_fill(0, channels, width / channels.shape[0])
         return masks
 
