@@ -17,6 +17,7 @@ from abg_fast.training.miniature import draw_target, judging_neighbours, most_se
 from abg_fast.training.task import tame_videos
 
 _METHOD_BY_GRAPHS = ("abg-no-graph", "abg", "habg")
+_MOST_UNEVEN = 0.55  # total variation from an even mix; half of the classes are at 0.5
 _FREE = ("method", "dropout", "shared_norm")  # parts of the architecture that the weights do not fix
 
 
@@ -56,7 +57,8 @@ def _norm_for(model: ABG, side: str) -> torch.nn.Module:
 def stand_in_source(saved: ABG, target: Domain) -> tuple[Domain, list[Tensor]]:
     """For a run without the source: target videos, labelled by pilots that start from the saved model.
 
-    Also returns the model's own probabilities for them, as it is and with its input norm re-estimated.
+    Also returns the model's own probabilities for them, as it is and, where that is sound, with its input
+    norm re-estimated.
     """
     videos, classes = draw_target(tame_videos(target)), len(saved.class_names)
     outlines = views.outline(target, videos, most_segments(target.width, target.longest))
@@ -67,10 +69,14 @@ def stand_in_source(saved: ABG, target: Domain) -> tuple[Domain, list[Tensor]]:
     frames = target.centres(videos, saved.config.frames)
     opinions = [saved.predict(frames).float()]
     flight.add("as saved", (opinions[0] - 1 / classes, covariance), aligned=False)
+    voters = list(flight.pilots)
     if saved.input_norms:
-        opinions.append(saved.predict(_moved_onto(_norm_for(saved, "target"), frames)).float())
-        flight.add("re-estimated", (opinions[1] - 1 / classes, covariance), aligned=True, any_mix=False)
-    labels = pilots.vote(flight.pilots, neighbours).probabilities.argmax(1).numpy()
+        renewed = saved.predict(_moved_onto(_norm_for(saved, "target"), frames)).float()
+        free = flight.add("re-estimated", (renewed - 1 / classes, covariance), aligned=True, any_mix=False)
+        # The statistics of a few classes cannot stand for those of all, and there is no source to reweigh.
+        if (flight.mix(free.probabilities) - flight.even).abs().sum() / 2 <= _MOST_UNEVEN:
+            voters, opinions = flight.pilots, [*opinions, renewed]
+    labels = pilots.vote(voters, neighbours).probabilities.argmax(1).numpy()
     return replace(target.select(videos), labels=labels, class_names=saved.class_names), opinions
 
 
