@@ -1,7 +1,6 @@
 """The model of the paper's Figure 2: input norm, frame graph, aggregator, video graph, classifier."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import asdict, replace
 from os import PathLike
 from typing import Any, Literal
@@ -9,7 +8,6 @@ from typing import Any, Literal
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from abg_fast.checks import check_choice, check_count, check_side
 from abg_fast.collectives import Share
@@ -24,6 +22,7 @@ from abg_fast.model.alignment import head
 from abg_fast.model.context import LayerContext, extend, first_change, stand_ins
 from abg_fast.model.methods import find_method
 from abg_fast.model.outputs import Embedded, Encoded, Output
+from abg_fast.model.prediction import as_domain, evaluating, in_batches
 from abg_fast.model.registry import Method, method_of_saved
 from abg_fast.model.settings import Architecture, LossWeights
 from abg_fast.precision import Precision, sum_type
@@ -72,14 +71,12 @@ class ABG(nn.Module):
         if hierarchical and recipe.graphs != 2:
             raise InputError(f'hierarchical=True is method "habg", not "{recipe.name}"')
         self.config = config = Architecture(method=recipe.name, **architecture)
-        self.recipe, self.in_features, self.process_group = recipe, in_features, process_group
+        self.recipe, self.in_features, self.process_group = recipe, int(in_features), process_group
         self.class_names = tuple(map(str, range(num_classes) if class_names is None else class_names))
         if len(self.class_names) != num_classes:
             raise InputError(f"{len(self.class_names)} class names for {num_classes} classes")
         if process_group is not None and not recipe.graphs:
             raise InputError(f"{config.method} has no graph to spread over processes")
-        if config.method == "adabn" and (config.input_norm == "none" or config.shared_norm):
-            raise InputError('adabn is a per-domain input norm: leave out input_norm "none" and shared_norm')
         self.separate_norms = recipe.separate_norms and not config.shared_norm
         self.temperature = 1.0
         self.backbone: dict[str, Any] | None = None  # how the features were extracted, if known
@@ -110,7 +107,7 @@ class ABG(nn.Module):
         for module in self.modules():
             if isinstance(module, GraphLayer):
                 module.shared_norms = not self.separate_norms
-        self._tensor_names = set(self.state_dict())
+        self._layout = storage.layout(self.state_dict())
 
     def forward(self, source: Tensor | Sequence[Tensor], target: Tensor | None = None) -> Output:
         """Classify a batch of each domain, (videos, K, D). Without a graph, the target is optional.
@@ -214,9 +211,9 @@ class ABG(nn.Module):
         Returns:
             The batch's own output.
         """
-        source = self._frames(self._domain(source, "source"), slice(None))
-        target = self._frames(self._domain(target, "target"), slice(None))
-        with self._evaluating():
+        source = self._frames(as_domain(source, "source", self.in_features), slice(None))
+        target = self._frames(as_domain(target, "target", self.in_features), slice(None))
+        with evaluating(self):
             out = kept = self._run(source, target, None)
             if self.recipe.graphs and not exact:
                 generator = torch.Generator().manual_seed(0)
@@ -254,28 +251,23 @@ class ABG(nn.Module):
         """The results of `embed` a batch at a time, in input order, so that they need not fit in memory."""
         check_choice("side", side, Side)
         check_count("batch_size", batch_size)
-        domain = self._domain(features, "features")
+        domain = as_domain(features, "features", self.in_features)
         self.check_ready(side)
-        hidden = None if progress else True
-        with tqdm(total=len(domain), desc="predict", unit="video", delay=2, disable=hidden) as bar:
-            for first in range(0, len(domain), batch_size):
-                with self._evaluating():
-                    out = self.encode(self._frames(domain, slice(first, first + batch_size)), side)
-                probabilities = (out.logits / self.temperature).softmax(1).cpu()
-                if bad := (~probabilities.isfinite().all(1)).nonzero().flatten().tolist():
-                    raise InputError(
-                        f"{domain.origin}: video {domain.ids[first + bad[0]]} has no finite prediction; "
-                        "its features are far outside the range that the model was trained on"
-                    )
-                bar.update(len(probabilities))
-                yield Embedded(probabilities, out.videos.cpu())
+
+        def embed(videos: slice) -> Embedded:
+            with evaluating(self):
+                out = self.encode(self._frames(domain, videos), side)
+            probabilities = (out.logits / self.temperature).softmax(1)
+            return Embedded(probabilities.cpu(), out.videos.to("cpu", probabilities.dtype))
+
+        yield from in_batches(domain, embed, batch_size, progress)
 
     def check_ready(self, side: Side = "target") -> None:
         """Raise unless the context and the statistics of `side` belong to the present weights."""
-        if self._existing_context() and (
-            name := first_change(self._context_made_with, self._context_depends_on())
-        ):
-            raise InputError(f"{name} has changed since the context was made: {_SET_CONTEXT}")
+        if self._existing_context():
+            changed = first_change(self._context_made_with, self._context_depends_on())
+            if changed:
+                raise InputError(f"{changed} has changed since the context was made: {_SET_CONTEXT}")
         if _has_seen_data(self._input_norm("source")) and not _has_seen_data(self._input_norm(side)):
             raise InputError(
                 "the target's input norm has no statistics: run target batches through the model in "
@@ -285,12 +277,7 @@ class ABG(nn.Module):
     def save(self, path: str | PathLike[str]) -> None:
         """Write one self-contained file, `model.safetensors` if `path` is a folder."""
         weights = self.state_dict()
-        foreign = [name for name in weights.keys() ^ self._tensor_names if not name.startswith("alignment.")]
-        if foreign:
-            raise InputError(
-                f"load() could not rebuild this model, which differs from ABG in {min(foreign)}: make "
-                "pruning, parametrizations and adapters permanent first, or save its state_dict()"
-            )
+        storage.check_layout(weights, self._layout)
         self.check_ready("source")
         saved = storage.Saved(
             weights=weights,
@@ -334,27 +321,8 @@ class ABG(nn.Module):
         # Autocast cannot mix the two half types.
         return videos.to(self._weight.dtype) if torch.is_autocast_enabled(videos.device.type) else videos
 
-    def _domain(self, features: Any, name: str) -> Domain:
-        domain = features if isinstance(features, Domain) else Domain.from_arrays(features, origin=name)
-        if domain.width != self.in_features:
-            raise InputError(
-                f"{domain.origin} has width {domain.width}, but the model takes {self.in_features}"
-            )
-        return domain
-
     def _frames(self, domain: Domain, videos: slice) -> Tensor:
         return domain.centres(videos, self.config.frames).to(self._weight)
-
-    @contextmanager
-    def _evaluating(self) -> Iterator[None]:
-        modes = [(module, module.training) for module in self.modules()]
-        self.eval()
-        try:
-            with torch.no_grad(), torch.autocast(self._weight.device.type, enabled=False):
-                yield
-        finally:
-            for module, training in modes:
-                module.training = training
 
     def _existing_context(self) -> list[LayerContext]:
         if self.context is None and self.recipe.graphs:
@@ -380,6 +348,7 @@ class ABG(nn.Module):
         return rows if norm is None else batch_norm(norm, rows, share)  # type: ignore[arg-type]
 
     def _pool(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The frames by video, the aggregator's parts, and one vector a video."""
         frames = rows.unflatten(0, (-1, self.config.frames))
         parts, videos = self.alignment.attend(frames, self.aggregator)
         return frames, parts, self.dropout(videos)

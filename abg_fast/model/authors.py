@@ -1,7 +1,6 @@
 """Reading checkpoints of the authors' code, which hold weights but no configuration."""
 
 import re
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -159,14 +158,11 @@ def _rule_out_attention(state: Mapping[str, Any], optimizer: Any, layer: str) ->
     bias = state.get(f"{layer}.bias")
     if not isinstance(bias, Tensor) or not bias.any():  # as their frame critic starts
         return
-    question = (
-        "the weights do not show whether this was trained with attention. Give --use-attn (use_attn in "
-        "Python) as it was in training: none in the authors' shell scripts, TransAttn by their default"
-    )
-    if not isinstance(optimizer, Mapping):
-        warnings.warn(f"Taking it as none, but {question}", stacklevel=4)
-    elif _had_gradients(state, optimizer, f"{layer}.weight"):
-        raise InputError(question)
+    if not isinstance(optimizer, Mapping) or _had_gradients(state, optimizer, f"{layer}.weight"):
+        raise InputError(
+            "the weights do not show whether this was trained with attention. Give --use-attn (use_attn in "
+            "Python) as it was in training: none in the authors' shell scripts, TransAttn by their default"
+        )
 
 
 def _had_gradients(state: Mapping[str, Any], optimizer: Mapping[str, Any], name: str) -> bool:

@@ -45,6 +45,8 @@ class Architecture(Options):
         check_count("width", self.width, most=MAX_MODEL_WIDTH)
         check_count("graph_layers", self.graph_layers, most=64)
         check_dropout(self.dropout)
+        if self.method == "adabn" and (self.input_norm == "none" or self.shared_norm):
+            raise InputError('adabn is a per-domain input norm: leave out input_norm "none" and shared_norm')
         if self.aggregator == "trn" and not 2 <= self.frames <= MAX_TRN_FRAMES:
             raise InputError(
                 f"{self.method} with trn needs 2 to {MAX_TRN_FRAMES} frames a video and has {self.frames}; "

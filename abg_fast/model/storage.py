@@ -1,6 +1,7 @@
 """The saved model: weights, configuration, class names and context in one file."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
@@ -20,6 +21,8 @@ from abg_fast.tensor_files import Format, prefixed, under
 MODEL_FILE = "model.safetensors"
 FORMAT = Format("model", 2, "copy it again, or rebuild it by repeating the training command with --resume")
 
+Layout = set[tuple[str, tuple[int, ...]]]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Saved:
@@ -36,6 +39,24 @@ class Saved:
     def __post_init__(self) -> None:
         if not 0 < self.temperature < math.inf:
             raise InputError(f"temperature is {self.temperature}; it must be finite and more than 0")
+        classes, width = len(self.class_names), self.architecture.width
+        if self.weights["classifier.weight"].shape != (classes, width):
+            raise InputError(f"the classifier is not for {classes} class names and width {width}")
+        if not all(isinstance(name, str) for name in self.class_names):
+            raise InputError("class_names is not a list of names")
+
+
+def layout(weights: Mapping[str, Tensor]) -> Layout:
+    """The names and shapes that `load` will build. A method's own tensors may be any."""
+    return {(name, tensor.shape) for name, tensor in weights.items() if not name.startswith("alignment.")}
+
+
+def check_layout(weights: Mapping[str, Tensor], as_built: Layout) -> None:
+    if foreign := [name for name, _ in layout(weights) ^ as_built]:
+        raise InputError(
+            f"load() could not rebuild this model, which differs from ABG in {min(foreign)}: make "
+            "pruning, parametrizations and adapters permanent first, or save its state_dict()"
+        )
 
 
 def model_path(path: str | PathLike[str]) -> Path:
@@ -77,13 +98,11 @@ def _parse(tensors: dict[str, Tensor], header: dict[str, Any]) -> Saved:
         outline = find_method(architecture.method).outline()
         header = header | {"outline": outline._asdict(), "temperature": 1.0, "context_is_exact": True}
     outline, names = Outline(**header["outline"]), header["class_names"]
-    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+    if not isinstance(names, list):
         raise TypeError("class_names is not a list of names")
     if header["backbone"] is not None:
         Backbone.from_dict(header["backbone"])
     check_count("in_features", header["in_features"])
-    if tensors["weights/classifier.weight"].shape != (len(names), architecture.width):
-        raise ValueError(f"the classifier is not for {len(names)} classes and width {architecture.width}")
     context = [
         LayerContext(*(tensors[f"context/{index}/{name}"] for name in LayerContext._fields))
         for index in range(outline.graphs * architecture.graph_layers)

@@ -2,6 +2,7 @@
 
 import pickle
 
+import numpy as np
 import pytest
 import torch
 from support import assert_exact, sharpened
@@ -122,3 +123,38 @@ def test_a_pickled_model_keeps_its_context(batches):
 
 def test_a_memory_budget_may_be_text():
     assert build(memory_budget="1GiB").frame_graph.layers[0].edge.memory_budget == 1 << 30
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("classifier", nn.Linear(8, 7), "classifier.bias"),
+        ("class_names", ("a", "b"), "2 class names"),
+        ("class_names", (1, 2, 3), "list of names"),
+    ],
+)
+def test_a_model_that_would_not_load_does_not_replace_one_that_does(batches, tmp_path, name, value, message):
+    model = build()
+    model.set_context(*batches)
+    model.save(tmp_path)
+    setattr(model, name, value)
+    with pytest.raises(InputError, match=message):
+        model.save(tmp_path)
+    assert load(tmp_path, "cpu").class_names == ("0", "1", "2")
+
+
+def test_a_bfloat16_model_gives_embeddings_that_numpy_takes(batches):
+    model = build().bfloat16()
+    model.set_context(*batches)
+    assert model.embed(batches[1]).embeddings.numpy().shape == (5, 8)
+
+
+def test_numpys_numbers_are_options_and_text_is_not(batches, tmp_path):
+    model = ABG(np.int64(6), np.int64(3), frames=np.int32(3), width=np.int64(8), dropout=np.float32(0.5))
+    model.set_context(*batches)
+    model.save(tmp_path)
+    assert load(tmp_path, "cpu").config == model.config
+    with pytest.raises(InputError, match="shared_norm is the text 'False'"):
+        build(shared_norm="False")
+    with pytest.raises(InputError, match="domain_weight is the text"):
+        LossWeights(domain_weight="1e-3")

@@ -125,7 +125,7 @@ def test_attention_is_ruled_out_by_an_untrained_critic_or_asked_for(name, critic
     if gradient == "some":
         with pytest.raises(InputError, match="--use-attn"):
             ABG.from_authors(checkpoint)
-        with pytest.warns(UserWarning, match="Taking it as none"):
+        with pytest.raises(InputError, match="--use-attn"):  # no optimiser to tell by
             ABG.from_authors(state)
     else:
         assert ABG.from_authors(checkpoint).config.method == "abg"
