@@ -42,7 +42,7 @@ class Format(NamedTuple):
         # Copies, because safetensors refuses views that share memory, such as cuDNN's RNN weights.
         copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
         header = {"format": self.name, "version": self.version, **header}
-        metadata = {"abg_fast": json.dumps(header | {"checksum": _checksum(copies, header)})}
+        metadata = {"abg_fast": json.dumps(header | {"checksum": checksum_of(copies, header)})}
         with atomic_path(path) as scratch:
             scratch.write_bytes(safetensors.torch.save(copies, metadata))
 
@@ -64,7 +64,7 @@ class Format(NamedTuple):
                 file.seek(0)
                 tensors = safetensors.torch.load(file.read())
             checksum, version = header.pop("checksum", None), header["version"]
-            if (checksum or version != _UNCHECKED_VERSION) and checksum != _checksum(tensors, header):
+            if (checksum or version != _UNCHECKED_VERSION) and checksum != checksum_of(tensors, header):
                 raise self.damaged(path, "it has changed since it was written")
         except InputError:
             raise
@@ -92,7 +92,7 @@ def _header(file: BinaryIO) -> dict[str, Any]:
     return json.loads(metadata.get("abg_fast", "{}"))
 
 
-def _checksum(tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> str:
+def checksum_of(tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> str:
     """SHA-256 of the header, and of each tensor's name, type, shape and bytes."""
     digest = hashlib.sha256(json.dumps(header).encode())
     for name, tensor in sorted(tensors.items()):

@@ -26,14 +26,14 @@ class Compare(TrainingInputs):
     """
 
     methods: tuple[str, ...] = ()
-    """By default source-only, adabn, abg-no-graph and --method; with --sweep, --method alone."""
+    """By default --method; without --sweep or --init-from, also source-only, adabn and abg-no-graph."""
     seeds: tuple[int, ...] = ()
     """By default three, from --seed on."""
     sweep: tyro.conf.UseAppendAction[tuple[tuple[str, ...], ...]] = ()
     """An option and its values, such as: entropy-weight 0 0.1 0.5. Several sweeps make a grid."""
 
     def run(self) -> int:
-        baselines = () if self.sweep else ("source-only", "adabn", "abg-no-graph")
+        baselines = () if self.sweep or self.init_from else ("source-only", "adabn", "abg-no-graph")
         earlier = None if self.overwrite else earlier_run(self.out)
         method = "abg" if self.config.method == AUTO and predates_auto(earlier) else self.config.method
         methods = self.methods or (*baselines, method)

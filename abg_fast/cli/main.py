@@ -15,6 +15,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from abg_fast import __version__
 from abg_fast.cli.plugins import import_plugin
 from abg_fast.errors import InputError, TrainingError
 
@@ -72,6 +73,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in ("-h", "--help"):
         print(_usage())
+        return 0
+    if name == "--version":
+        print(f"abg-fast {__version__}")
         return 0
     if name not in COMMANDS:
         print(f"abg-fast: no command {name!r}", _usage(), sep="\n", file=sys.stderr)

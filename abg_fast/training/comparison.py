@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import product, starmap
 from pathlib import Path
@@ -13,10 +13,10 @@ from abg_fast.errors import InputError
 from abg_fast.files import check_outputs, locked, write_csv, write_text
 from abg_fast.training import planning, standings
 from abg_fast.training.config import AUTO, TrainConfig
-from abg_fast.training.run_folder import RunFolder
+from abg_fast.training.run_folder import RunFolder, read_json
 from abg_fast.training.task import Task, labels_of
 from abg_fast.training.trainer import prepare, train
-from abg_fast.training.world import joined
+from abg_fast.training.world import World, joined
 
 log = logging.getLogger("abg_fast")
 
@@ -71,12 +71,13 @@ class Comparison:
         sources, outcomes = [] if source is None else [source], {}
         with joined(self.variants[0].device) as world:
             with_auto = world.largest(int(self._includes_auto()))
+            kept = self._kept_options() if with_auto and world.leads else []
             sizes, labelled = dict[TrainConfig, dict[str, Any]](), True
             for variant in self.variants:
                 task, config, _ = prepare(sources, target, test, variant, init_from)
                 labelled &= _has_labels(task, variant)
-                if with_auto and variant.method != AUTO:  # or the table would compare sizes, not methods
-                    sizes[variant] = planning.sizes(task, config, world.device, world.size)
+                if with_auto:
+                    sizes[variant] = _common_sizes(task, config, world, kept)
             if not labelled:
                 log.info("With no hidden labels to measure on, the table is ranked by label-free score.")
 
@@ -89,12 +90,24 @@ class Comparison:
                 going_on: dict[str, Any] = {"resume": not self.overwrite, "overwrite": self.overwrite}
                 result = train(source, target, path, config, test=test, init_from=init_from, **going_on)
                 outcomes[variant, seed] = _Outcome(result.summary, result.accuracy)
+                if self.overwrite and world.leads:  # they tell of runs that are being replaced
+                    self.csv.unlink(missing_ok=True)
+                    self.markdown.unlink(missing_ok=True)
         return self._write_tables(outcomes, labelled) if world.leads else ""
 
     def _includes_auto(self) -> bool:
         """In this command, or in an earlier one that wrote to the folder."""
         earlier = _run_records(self.out, AUTO) + _run_records(self.out, f"{AUTO}_*")
         return bool(earlier) or any(variant.method == AUTO for variant in self.variants)
+
+    def _kept_options(self) -> list[dict[str, Any]]:
+        """The options of the folder's runs, but for those that this command replaces."""
+        replaced = {self.folder(*run).settings for run in self.runs if self.overwrite}
+        kept = []
+        for file in set(_run_records(self.out)) - replaced:
+            with suppress(InputError):  # a damaged run is refused only if it is asked for
+                kept.append(read_json(file).get("options") or {})
+        return kept
 
     def _write_tables(self, outcomes: dict[tuple[TrainConfig, int], _Outcome], labelled: bool) -> str:
         rows = []
@@ -122,6 +135,21 @@ def earlier_run(out: Path) -> dict[str, Any] | None:
 
 def _run_records(out: Path, variants: str = "*") -> list[Path]:
     return list(out.glob(f"{variants}/seed-*/run.json"))
+
+
+def _common_sizes(
+    task: Task, config: TrainConfig, world: World, kept: list[dict[str, Any]]
+) -> dict[str, Any]:
+    """A table must compare methods, not sizes. All take auto's, unless runs at the usual ones came first."""
+    of_auto, fitted = planning.sizes(task, config, world.device, world.size), task.fit(config)
+    usual = {name: getattr(fitted, name) for name in of_auto}
+    came_first = usual != of_auto and any(usual.items() <= options.items() for options in kept)
+    if not world.largest(int(came_first)):
+        return {} if config.method == AUTO else of_auto
+    if config.method == AUTO:
+        listed = ", ".join(f"{name} {value}" for name, value in usual.items())
+        log.info("auto takes the sizes of this folder's earlier runs: %s.", listed)
+    return usual
 
 
 def _has_labels(task: Task, variant: TrainConfig) -> bool:

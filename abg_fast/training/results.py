@@ -10,7 +10,7 @@ from abg_fast.files import write_csv
 from abg_fast.model import storage
 from abg_fast.model.abg import ABG, load
 from abg_fast.model.losses import by_video
-from abg_fast.tensor_files import DamagedFile, Format
+from abg_fast.tensor_files import DamagedFile, Format, checksum_of, under
 from abg_fast.training.assessment import assess
 from abg_fast.training.config import Settled
 from abg_fast.training.run_folder import REBUILD, RunFolder, read_json, write_json
@@ -39,12 +39,18 @@ def finish(
     """
     measured_on = task.scoring_fingerprint()
     summary = _earlier_summary(folder)
-    if summary.pop("measured_on", None) != measured_on:
+    if summary.get("measured_on") != measured_on:
         summary = _write_results(model, task, config, context_size, folder, progress)
         summary |= {"choices": choices} if choices else {}
         folder.report.unlink(missing_ok=True)  # it shows the earlier results
-        write_json(folder.summary, summary | {"measured_on": measured_on})
-    return summary
+        write_json(folder.summary, summary | {"measured_on": measured_on, "weights": _saved_weights(folder)})
+    return {key: value for key, value in summary.items() if key not in ("measured_on", "weights")}
+
+
+def _saved_weights(folder: RunFolder) -> str:
+    """A digest of the folder's model, which a new context leaves the same."""
+    tensors, _ = storage.FORMAT.read(folder.model)
+    return checksum_of(under("weights", tensors), {})
 
 
 def _earlier_summary(folder: RunFolder) -> dict[str, Any]:
@@ -52,10 +58,15 @@ def _earlier_summary(folder: RunFolder) -> dict[str, Any]:
     if not folder.summary.exists():
         return {}
     try:
-        storage.FORMAT.read(folder.model)
+        summary, weights = read_json(folder.summary), _saved_weights(folder)
+        if summary.get("weights", weights) != weights:
+            raise InputError(
+                f"{folder.model} is not the model that this run trained: move it elsewhere and repeat the "
+                "command, which rebuilds the run's own"
+            )
         ANALYSIS.read(folder.analysis)
         folder.predictions.stat()
-        return read_json(folder.summary)
+        return summary
     except (DamagedFile, FileNotFoundError) as error:
         log.warning("Rebuilding the results from the checkpoint, because of this: %s", error)
         return {}

@@ -33,10 +33,9 @@ class RunFolder:
         self.analysis = path / "analysis.safetensors"
         self.report = path / "report.html"
         self.summary = path / "summary.json"  # written last
-        self._replacement = (
-            path / f"replacement{PARTIAL_SUFFIX}"
-        )  # where a run that is to replace this one is made
-        self._arriving = path / ".arriving"  # the same, once it is whole and this one is gone
+        # A run that is to replace this one is made in the first, which becomes the second once it is whole.
+        self._replacement = path / f"replacement{PARTIAL_SUFFIX}"
+        self._arriving = path / ".arriving"
 
     def files(self) -> list[Path]:
         """What a run has written here, or will."""
@@ -141,9 +140,8 @@ class RunFolder:
             return None
         remedy = "restore it from a copy, or train again with --overwrite"
         settings = read_json(self.settings, remedy)
-        if missing := [
-            key for key in _SECTIONS if not (isinstance(settings.get(key), dict) and settings[key])
-        ]:
+        missing = [key for key in _SECTIONS if not (isinstance(settings.get(key), dict) and settings[key])]
+        if missing:
             raise InputError(f"{self.settings} is damaged (it has no {', '.join(missing)}): {remedy}")
         if settings.get("version", 1) not in range(1, VERSION + 1):
             raise InputError(f"{self.settings} was written by a newer abg_fast: upgrade abg_fast")
@@ -195,7 +193,8 @@ def run_files(model: Path) -> list[Path]:
     """A model, given as a file or a run, and the files of its run that only training may replace."""
     file = storage.model_path(model)
     run = RunFolder(file.resolve().parent)
-    return [file, *(other for other in run.files() if other != run.predictions and run.settings.exists())]
+    others = run.files() if run.settings.exists() else []
+    return [file, *(other for other in others if other != run.predictions)]
 
 
 def write_json(path: Path, value: Any) -> None:

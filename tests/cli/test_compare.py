@@ -141,3 +141,35 @@ def test_too_many_classes_for_an_estimate_still_give_a_table_and_a_report(run, f
     run("compare", *flags(source=source, target=bare, methods="dann", seeds=0))
     assert table(out)[0]["estimated accuracy"] == ""
     run("report", out / "dann/seed-0")
+
+
+def test_auto_takes_the_sizes_of_methods_that_came_first(run, source, target, out):
+    words = ["compare", "--source", source, "--target", target, "--out", out, "--seeds", 0]
+    words += ["--steps", 2, "--width", 8, "--device", "cpu", "--methods"]
+    run(*words, "source-only")
+    assert "earlier runs: batch_size 128" in run(*words, "auto").err
+    run(*words, "auto", "dann")
+    run(*words, "source-only", "auto", "dann")
+    options = [json.loads(file.read_text())["options"] for file in out.glob("*/seed-0/run.json")]
+    assert [x["batch_size"] for x in options] == [128] * 3
+
+
+def test_no_table_outlives_a_run_that_it_shows(run, flags, out):
+    words = ["compare", *flags(seeds=0), "--sweep", "learning-rate"]
+    run(*words, 0.1)
+    before = contents(out)
+    run(*words, 0.1, "--dropout", 0, status=1)
+    assert contents(out) == before
+    run(*words, 0.1, 1e30, "--dropout", 0, "--overwrite", status=1)
+    assert not list(out.glob("results.*"))
+
+
+def test_a_method_that_cannot_run_is_refused_before_any_is_trained(run, flags, out):
+    assert "adabn" in run("compare", *flags(), "--shared-norm", "True", status=1).err
+    assert not out.exists()
+
+
+def test_a_saved_model_is_compared_without_the_baselines_that_it_does_not_fit(run, flags, out, tmp_path):
+    run("train", *flags(out=tmp_path / "first"), "--no-report")
+    run("compare", *flags(init_from=tmp_path / "first", seeds=0))
+    assert [row["method"] for row in table(out)] == ["abg"]

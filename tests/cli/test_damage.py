@@ -197,7 +197,8 @@ def test_a_comparison_of_release_0_1_1_goes_on_with_its_methods(run, out):
     assert "| abg | 100.0 |" in printed.out and "auto" not in printed.out and "after step 4" in printed.err
 
 
-def test_a_checkpoint_of_format_2_resumes(run, out, tmp_path):
+def test_a_checkpoint_of_format_2_resumes(run, out, tmp_path, monkeypatch):
+    monkeypatch.setattr("abg_fast.training.step.has_bfloat16", lambda: False)  # as where it was written
     shutil.copytree(FORMATS / "run-2", out)
     same = {
         "source": FORMATS / "pack-2.pack",

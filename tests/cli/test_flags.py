@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+import abg_fast
 from abg_fast.cli.main import parse
 
 NEEDED = ["--source", "s", "--target", "t", "--out", "o"]
@@ -52,3 +53,7 @@ def test_ctrl_c_while_torch_loads_gives_no_traceback():
         process.send_signal(signal.SIGINT)
         said = [line for line in process.stderr if not line.startswith("import time")]
     assert (process.returncode, said) == (130, ["Stopped.\n"])
+
+
+def test_the_version_is_printed(run):
+    assert run("--version").out == f"abg-fast {abg_fast.__version__}\n"

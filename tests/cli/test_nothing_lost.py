@@ -186,3 +186,16 @@ def test_a_refused_command_leaves_no_folder(refused, flags, tmp_path):
     for command in ("train", "compare"):
         assert "gone.npz" in refused(command, *flags(target=tmp_path / "gone.npz", out=tmp_path / "a/b"))
         assert not (tmp_path / "a").exists()
+
+
+def test_a_model_saved_over_a_runs_own_is_neither_reported_on_nor_replaced(run, refused, flags, out, target):
+    words = ["train", *flags(), "--no-report", "--resume"]
+    run(*words)
+    own, tuned = abg_fast.load(out), abg_fast.load(out)
+    tuned.classifier.bias.data += 1
+    tuned.save(out)
+    for more in ([], ["--test", target]):
+        assert "not the model that this run trained" in refused(*words, *more)
+    (out / "model.safetensors").unlink()
+    run(*words)
+    assert_same_weights(abg_fast.load(out), own)
