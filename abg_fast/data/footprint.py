@@ -31,5 +31,5 @@ def files_read(paths: Iterable[Path | None], options: ReadOptions) -> Iterator[P
             listing = list_videos(path, options, _EverySplit(), ignored)
             for item in listing.items if listing else ():
                 yield item.path
-                if item.kind in (Kind.IMAGES, Kind.T7):
+                if item.kind in (Kind.IMAGES, Kind.VECTORS):
                     yield from item.frame_paths()

@@ -23,8 +23,10 @@ VIDEO_SUFFIXES = (
 )  # fmt: skip
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 TENSOR_SUFFIXES = (".pt", ".pth")
-FILE_SUFFIXES = (*VIDEO_SUFFIXES, ".npy", *TENSOR_SUFFIXES)
+FEATURE_SUFFIXES = (".npy", *TENSOR_SUFFIXES)
+FILE_SUFFIXES = (*VIDEO_SUFFIXES, *FEATURE_SUFFIXES)
 OVERRUN = 0.1  # of a segment's length: annotators round, and decoders differ by a few frames
+_NUMBERED_FRAME = re.compile(r"(?:.*(?:img|image|frame)[ _-]?)?([0-9]{1,18})\.[a-z]+", re.IGNORECASE)
 _T7_NUMBER = re.compile(r"([0-9]{1,18})\.t7$", re.IGNORECASE)
 
 
@@ -34,7 +36,7 @@ class Kind(Enum):
     NPY = "a .npy file"
     TENSOR = "a .pt file"
     HDF5 = "a data set in an HDF5 file"
-    T7 = "a folder of .t7 files"
+    VECTORS = "a folder of one .t7, .npy or .pt file a frame"
 
     @property
     def needs_backbone(self) -> bool:
@@ -138,10 +140,10 @@ def find_item(
         return Item(video_id, path, kind, where, stamp, listed, segment)
     names = list_frames(path)
     if not names:
-        raise InputError("the folder holds no images or .t7 files")
+        raise InputError("the folder holds no images, .t7 files or numbered frames of features")
     part = frames_used(len(names), listed, segment)
-    kind = Kind.T7 if names[0].lower().endswith(".t7") else Kind.IMAGES
-    if kind is Kind.T7:
+    kind = Kind.IMAGES if names[0].lower().endswith(IMAGE_SUFFIXES) else Kind.VECTORS
+    if names[0].lower().endswith(".t7"):
         _check_numbering(names, part)
     used = names[part]
     return Item(
@@ -177,12 +179,19 @@ def visible(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def frame_names(entries: list[os.DirEntry[str]]) -> list[str]:
-    """The frames among a folder's entries, in order. Features win over the images they came from."""
+    """The frames among a folder's entries, in order. .t7 files win over the images they came from."""
     for suffixes in (".t7", IMAGE_SUFFIXES):
         if names := [entry.name for entry in entries if entry.name.lower().endswith(suffixes)]:
             # TSN and mmaction2 keep optical flow (flow_x_00001.jpg) beside the frames (img_00001.jpg).
             return sorted([name for name in names if name.startswith("img_")] or names, key=natural_key)
-    return []
+    return numbered_features(entry.name for entry in entries)
+
+
+def numbered_features(names: Iterable[str]) -> list[str]:
+    """The .npy or .pt files among `names`, in order, if they are named as a video's frames are."""
+    files = [name for name in names if name.lower().endswith(FEATURE_SUFFIXES)]
+    numbers = [int(match[1]) for name in files if (match := _NUMBERED_FRAME.fullmatch(name))]
+    return sorted(files, key=natural_key) if len(numbers) == len(files) and {0, 1} & set(numbers) else []
 
 
 def stamp_of(path: Path, names: Iterable[str] = ("",)) -> str:

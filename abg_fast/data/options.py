@@ -24,7 +24,7 @@ class ReadOptions(VideoOptions):
     label_column: str | None = None
     """The heading, or the number from 1, of the column of labels. `none` for no labels."""
     split_column: str | None = None
-    """The heading, or the number from 1, of the column of splits."""
+    """The heading, or the number from 1, of the column of splits. `none` for no splits."""
     ignore_columns: str | None = None
     """Headings of columns that play no part, with commas between."""
     segments: Literal["frames", "seconds", "ignore"] | None = None
@@ -37,8 +37,8 @@ class ReadOptions(VideoOptions):
     skip_missing: bool = False
     """Leave out listed videos that are not there, as some of Kinetics never are."""
     rows: Literal["videos", "frames"] | None = None
-    """What the rows are of a lone .npy or .pt matrix: separate videos, or the frames of one. Default:
-    frames for a saved model that takes several frames a video, else videos."""
+    """What the rows are of a lone .npy or .pt matrix, or a folder's numbered files of one vector each:
+    separate videos, or the frames of one. A saved model of several frames a video takes them for frames."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -35,7 +35,7 @@ def read_each(
     if workers is None:
         workers = _default_workers(len(items) // ITEMS_PER_WORKER)
     attempt = partial(_attempt, read)
-    if workers and any(item.kind is Kind.T7 for item in items):
+    if workers and any(item.kind is Kind.VECTORS for item in items):
         results = _in_processes(attempt, items, workers)
     else:
         results = in_threads(attempt, items, workers)

@@ -11,6 +11,7 @@ from filelock import FileLock
 from abg_fast.data.classes.class_file import read_class_file
 from abg_fast.data.classes.matching import feature_conflicts, number_conflicts, unknown_backbone
 from abg_fast.data.items import Listing, fingerprint
+from abg_fast.data.lists.claims import Claims
 from abg_fast.data.lists.splits import SplitChoice
 from abg_fast.data.options import ReadOptions
 from abg_fast.data.stored.pack_file import open_pack, write_pack
@@ -83,17 +84,18 @@ def survey_inputs(paths: Sequence[str | Path | Part], options: ReadOptions) -> l
     shared, classes, common = Problems(), None, SplitChoice(options.split)
     with shared.catching():
         classes = read_class_file(Path(options.classes)) if options.classes else None
-    reports, inputs, choices = [shared], [], [common]
+    reports, inputs, choices, claims = [shared], [], [common], Claims()
     for given in paths:
-        path, choice = given, common
         if isinstance(given, Part):
             path, choice = given.path, SplitChoice(given.split, given.flag)
             choices.append(choice)
+        else:
+            path, choice = given, common
         reports.append(problems := Problems())
         with problems.catching():
-            found = survey(Path(path), options, choice, classes, problems)  # type: ignore[arg-type]
+            found = survey(Path(path), options, choice, classes, claims, problems)
             if found is not None:
-                inputs.append(found)
+                inputs.append(found)  # first, so that it is compared with the others even if it holds NaN
             if isinstance(found, Unread) and _is_small(found):
                 inputs[-1] = found.into_memory()
     if not any(reports):

@@ -11,7 +11,9 @@ from abg_fast.data.classes.folder_evidence import check_folders, folders_of
 from abg_fast.data.classes.labelling import apply_class_file
 from abg_fast.data.items import IMAGE_SUFFIXES, VIDEO_SUFFIXES, Item, Kind, Listing, find_item
 from abg_fast.data.lists import hmdb
-from abg_fast.data.lists.class_folders import TEXT_SUFFIXES, scan_folder, scan_hdf5
+from abg_fast.data.lists.claims import Claims
+from abg_fast.data.lists.class_folders import TEXT_SUFFIXES, scan_folder
+from abg_fast.data.lists.hdf5_groups import scan_hdf5
 from abg_fast.data.lists.list_file import read_list
 from abg_fast.data.lists.splits import SplitChoice
 from abg_fast.data.options import ReadOptions
@@ -39,18 +41,19 @@ _ADVICE = {
     (".mat",): "is a MATLAB file: load it with scipy.io.loadmat, and save `features` and `labels` as .npz",
     (".t7", *IMAGE_SUFFIXES): "is a single frame: give its folder",
     (".xlsx", ".xls", ".ods"): "is a spreadsheet: save it as CSV",
-    (
-        ".parquet",
-        ".feather",
-        ".arrow",
-    ): "is an Arrow or Parquet table: save a list as CSV, or features as .npz",
+    (".parquet", ".feather", ".arrow"): "is an Arrow or Parquet table: save it as CSV, or features as .npz",
     (".tfrecord", ".tfrecords", ".lmdb", ".mdb"): "is a TFRecord or LMDB store: save the features as .npz",
     (".zip", ".tar", ".gz", ".tgz", ".rar", ".7z"): "is an archive: unpack it first",
 }
 
 
 def survey(
-    path: Path, options: ReadOptions, choice: SplitChoice, classes: ClassFile | None, problems: Problems
+    path: Path,
+    options: ReadOptions,
+    choice: SplitChoice,
+    classes: ClassFile | None,
+    claims: Claims,
+    problems: Problems,
 ) -> Surveyed | None:
     """Faults go to `problems`. The result then covers only the sound videos, or is None."""
     listing = list_videos(path, options, choice, problems)
@@ -69,6 +72,8 @@ def survey(
         log.warning("%s.", note)
     if not (items := listing.items):
         return None
+    if options.root and path.is_file():
+        claims.add(path, items, problems)
     with problems.catching():
         folders = [_folder(item) for item in items] if listing.listed else []
         listing = _relabelled(listing, folders, lambda row: items[row].where, classes, options)
@@ -88,7 +93,7 @@ def list_videos(path: Path, options: ReadOptions, choice: SplitChoice, problems:
     if path.is_dir():
         if hmdb.split_files(path):
             return read_list(path, options, choice, problems)
-        return scan_folder(path, choice, problems)
+        return scan_folder(path, options.rows, choice, problems)
     if not path.is_file():
         raise InputError(f"{path} is a device or a pipe: save it as a file")
     if suffix in HDF5_SUFFIXES and not is_one_array(path):

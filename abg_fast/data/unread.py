@@ -24,10 +24,7 @@ class Unread:
     @classmethod
     def of_domain(cls, domain: Domain) -> "Unread":
         """For a domain that is read or mapped already: its own values are its stamps."""
-        sums = domain.checksums().hex()
-        stamps = [
-            sums[start : start + 2 * CHECKSUM_BYTES] for start in range(0, len(sums), 2 * CHECKSUM_BYTES)
-        ]
+        stamps = domain.checksums().hex(" ", CHECKSUM_BYTES).split()
 
         def read_from(start: int) -> Iterator[np.ndarray]:
             domain.verify()

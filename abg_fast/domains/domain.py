@@ -23,7 +23,7 @@ from abg_fast.domains.values import (
     as_video,
     bad_rows,
     release_pages,
-    without_spare_axes,
+    squeezed_videos,
 )
 from abg_fast.errors import InputError
 
@@ -168,9 +168,7 @@ def _end_to_end(features: Any) -> tuple[np.ndarray, np.ndarray]:
         if len(widths := {video.shape[1] for video in videos}) > 1:
             raise InputError(f"the videos differ in width: {some(sorted(widths))}")
         return np.concatenate(videos), np.array([len(video) for video in videos])
-    array = as_features(features)
-    if array.ndim > 3:
-        array = array.reshape(len(array), *without_spare_axes(array.shape[1:], 2))
+    array = squeezed_videos(as_features(features))
     if array.ndim not in (2, 3):
         raise InputError(f"features must be (videos, frames, width) or (videos, width), not {array.shape}")
     frames = np.ascontiguousarray(array).reshape(-1, array.shape[-1])

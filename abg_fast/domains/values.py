@@ -39,7 +39,7 @@ def as_features(values: Any) -> np.ndarray:
 def as_video(values: Any) -> np.ndarray:
     """One video's features as (T, D). A vector is a single frame."""
     array = as_features(values)
-    shape = without_spare_axes(array.shape, 2)
+    shape = _without_spare_axes(array.shape)
     if len(shape) == 3 and {shape[0], shape[1]} & {3, 5, 10}:
         raise InputError(
             f"features of shape {array.shape} look like several crops of each frame: save their mean, as "
@@ -50,9 +50,14 @@ def as_video(values: Any) -> np.ndarray:
     return np.atleast_2d(array.reshape(shape))
 
 
-def without_spare_axes(shape: tuple[int, ...], expected: int) -> tuple[int, ...]:
-    """Where there are more axes than expected, drop those of length 1, as pooling and batching leave them."""
-    return shape if len(shape) <= expected else tuple(size for size in shape if size != 1) or (1,)
+def squeezed_videos(array: np.ndarray) -> np.ndarray:
+    """Videos along the first axis, each without its spare axes."""
+    return array.reshape(array.shape[:1] + _without_spare_axes(array.shape[1:]))
+
+
+def _without_spare_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Where a video has over two axes, drop those of length 1, as pooling and batching leave them."""
+    return shape if len(shape) <= 2 else tuple(size for size in shape if size != 1) or (1,)
 
 
 def stored_type(dtype: np.dtype) -> np.dtype:

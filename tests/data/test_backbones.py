@@ -25,6 +25,8 @@ VIT = LAYERS | {"image_size": 32, "patch_size": 8, "initializer_range": 0.2}
 TEXT = LAYERS | {"vocab_size": 8, "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 0}
 STAGES = {"embedding_size": 8, "hidden_sizes": [8, 12], "depths": [1, 1]}
 PYRAMID = {"hidden_sizes": [4, 4, 4, 8], "depths": [1] * 4, "num_attention_heads": [1] * 4}
+NARROW = {"hidden_sizes": [4, 4, 4, 8], "depths": [1] * 4, "initializer_range": 0.2}
+CVT = {"embed_dim": [4, 4, 8], "num_heads": [1] * 3, "depth": [1, 2, 3], "initializer_range": 0.2}
 SHORT_SIDE = {"size": {"shortest_edge": 32}}
 SQUARE = {"size": {"height": 32, "width": 32}}
 CROPPED = {"size": {"shortest_edge": 36}, "crop_size": {"height": 32, "width": 32}}
@@ -43,6 +45,11 @@ def head_input(model, pixels):
     model.classifier.register_forward_pre_hook(lambda _, inputs: taken.extend(inputs))
     model(pixels)
     return taken[0]
+
+
+def mean_of_map(model, pixels):
+    """For models whose last normalisation belongs to the classifier, which a backbone lacks."""
+    return model.base_model(pixels).last_hidden_state.flatten(2).mean(2)
 
 
 def unmasked(model, pixels):
@@ -78,13 +85,25 @@ def classifier(kind, **settings):
 
 
 def efficientnet():
-    model = classifier("EfficientNet", width_coefficient=0.1, depth_coefficient=0.1, hidden_dim=128)
+    return warmed(classifier("EfficientNet", width_coefficient=0.1, depth_coefficient=0.1, hidden_dim=128))
+
+
+def warmed(model):
     for layer in model.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):  # as initialised, the signal dies on its way
             layer.reset_parameters()
             layer.momentum = 1.0
     model(torch.randn(16, 3, 32, 32))
     return model
+
+
+def without_pooler(kind):
+    config = getattr(hf, f"{kind}Config")(**VIT, use_mean_pooling=False)
+    return getattr(hf, f"{kind}ForImageClassification")(config)
+
+
+def swiftformer():
+    return warmed(classifier("SwiftFormer", embed_dims=[4, 4, 4, 8], depths=[1] * 4, image_size=32))
 
 
 def clip():
@@ -104,6 +123,12 @@ IMAGE_MODELS = {
     "deit": (partial(classifier, "DeiT", **VIT), "DeiT", SQUARE | {"do_center_crop": False}, head_input),
     "pvt": (partial(classifier, "Pvt", image_size=32, **PYRAMID), "Pvt", SQUARE, head_input),
     "pvt_v2": (partial(classifier, "PvtV2", **PYRAMID), "Pvt", SQUARE, head_input),
+    "beit": (partial(classifier, "Beit", **VIT), "ViT", SQUARE, head_input),
+    "beit_class_token": (lambda: without_pooler("Beit"), "ViT", SQUARE, head_input),
+    "data2vec_class_token": (lambda: without_pooler("Data2VecVision"), "ViT", SQUARE, head_input),
+    "cvt": (partial(classifier, "Cvt", **CVT), "ViT", SQUARE, mean_of_map),
+    "poolformer": (partial(classifier, "PoolFormer", **NARROW), "ViT", SQUARE, mean_of_map),
+    "swiftformer": (swiftformer, "ViT", SQUARE, mean_of_map),
     "segformer": (partial(classifier, "Segformer", **PYRAMID), "ViT", SQUARE, head_input),
 }
 VIDEO_MODELS = {

@@ -87,7 +87,8 @@ def test_segments_of_a_folder_list_it_once(tmp_path, monkeypatch):
         ),
         ("path,label,class\na,x,0\nb,y,0", "which of label, class is the label?", {"label_column": "class"}),
         ("path,gesture\na,wave", "is one of gesture the label?", {"label_column": "gesture"}),
-        ("path,comment\na,fine", "--label-column none", {"label_column": "none"}),
+        ("path,comment\na,fine", "--ignore-columns comment", {"ignore_columns": "comment"}),
+        ("path,comment\na,fine", "--label-column", {"label_column": "none"}),
         ("vid,label\na,0", "heading for the videos with --id-column", {"id_column": "vid"}),
         (
             "video_id,clip_id\na,b\nb,a",

@@ -20,12 +20,12 @@ from abg_fast.cli.pack import Pack
 from abg_fast.data.stored import feature_files
 from abg_fast.data import reading
 reading.SMALL_FRAMES = 0
-load = feature_files.load_t7
+load = feature_files.load_frame
 def load_or_die(path):
     if path.match("v4/img_00002.t7"):
         os.kill(os.getpid(), signal.SIGKILL)
     return load(path)
-feature_files.load_t7 = load_or_die
+feature_files.load_frame = load_or_die
 tyro.cli(Pack).run()
 """
 KILLED_WITH_WORKERS = """
@@ -50,14 +50,14 @@ def listing(tmp_path):
 @pytest.fixture
 def videos_read(monkeypatch):
     """The folders that are loaded beyond the first frame, which every check reads."""
-    folders, load = [], feature_files.load_t7
+    folders, load = [], feature_files.load_frame
 
     def counting(path):
         if path.name == "img_00002.t7":
             folders.append(path.parent.name)
         return load(path)
 
-    monkeypatch.setattr(feature_files, "load_t7", counting)
+    monkeypatch.setattr(feature_files, "load_frame", counting)
     return folders
 
 

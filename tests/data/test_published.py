@@ -97,7 +97,7 @@ def test_json_keyed_by_id_as_kinetics_and_activitynet_have_it(tmp_path, nested):
 
 def test_epic_videos_are_cut_by_time_and_labelled_as_asked(tmp_path, saved):
     touch(tmp_path, "P01/videos/P01_01.MP4")
-    assert "--label-column verb_class" in objection(saved(EPIC)).lower().replace("verb class", "verb_class")
+    assert "--label-column verb_class" in objection(saved(EPIC)).lower().replace("'verb class'", "verb_class")
     listing = surveyed(saved(EPIC), label_column="verb_class", classes=write(tmp_path / "v.csv", EPIC_VERBS))
     assert (listing.ids, names_of(listing)) == (["P01_01_0", "P01_01_1"], ["open", "put"])
     assert [item.segment for item in listing.items] == [

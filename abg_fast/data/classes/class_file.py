@@ -15,11 +15,14 @@ from abg_fast.domains.problems import Problems
 from abg_fast.domains.values import MAX_CLASSES
 from abg_fast.errors import InputError
 
-_ID_THEN_NAME = re.compile(r'"?([0-9]{1,18})(?:\.0*)?"?[\s,;:|]+(.+)')
-_NAME_THEN_ID = re.compile(r'(.*[^\s,;:])[\s,;:]+"?[0-9]+"?')
+_ID_THEN_NAME = re.compile(r'"?([0-9]{1,18})(?:\.0*)?[")]?[\s,;:|=]+(.+)')
+_NAME_THEN_ID = re.compile(r'(.*[^\s,;:=])[\s,;:=]+"?[0-9]+"?')
 _TITLE_WORDS = {"actions", "categories", "class", "classes", "labels", "list", "names"}
 _HEADINGS = {*LABEL_HEADINGS, "id", "index", "number", "name", "names", "classnames"}
-_NAME_HEADINGS = ("name", "classname", "labelname", "key", "classkey", "label", "class", "action", "category")
+_NAME_HEADINGS = (
+    "name", "classname", "labelname", "displayname", "key", "classkey", "label", "class", "action",
+    "category",
+)  # fmt: skip
 _ID_HEADING = re.compile(r"(class|label|category|action|verb|noun)?(id|index|idx|number)")
 
 
@@ -97,7 +100,7 @@ def _as_header(text: Text, line: Line) -> tuple[Line, int, list[int]] | None:
 
 def _plain_entries(text: Text, problems: Problems) -> list[_Entry]:
     lines = [Line(number, line.strip().strip(",;").strip()) for number, line in text.lines]
-    if len(lines) > 1 and _is_header(lines[0].text):
+    if len(lines) > 1 and (_is_header(lines[0].text) or _heads_ids(*lines[:2])):
         del lines[0]
     matches = [_ID_THEN_NAME.fullmatch(line.text) for line in lines]
     if 2 * sum(map(bool, matches)) <= len(lines):
@@ -136,6 +139,14 @@ def _is_header(text: str) -> bool:
     """`id,name` or `class name`, but not `action` or `target`, which alone may well be classes."""
     words = [heading(word) for word in re.split(r'[\s,;:"]+', text) if heading(word)]
     return _HEADINGS.issuperset(words) and words not in (["action"], ["target"], ["tag"], ["number"])
+
+
+def _heads_ids(first: Line, second: Line) -> bool:
+    """`id,gesture`, whatever the names are called."""
+    names, _ = widest_cells(first.text)
+    return len(names) == 2 and bool(
+        _ID_HEADING.fullmatch(heading(names[0])) and _ID_THEN_NAME.match(second.text)
+    )
 
 
 def _refuse_title(path: Path, lines: list[Line]) -> None:

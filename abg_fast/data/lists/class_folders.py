@@ -1,26 +1,23 @@
-"""Finding the videos in a folder or an HDF5 file: flat or by class, and perhaps by split above that."""
+"""Finding the videos in a folder: flat or by class, and perhaps by split above that."""
 
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from abg_fast.data.items import (
     FILE_SUFFIXES,
     IMAGE_SUFFIXES,
-    Item,
     Listing,
     find_item,
     frame_names,
-    member_item,
     visible,
 )
-from abg_fast.data.lists.label_cells import read_labels
+from abg_fast.data.lists.feature_folders import holds_frames, refuse_other_arrays
 from abg_fast.data.lists.splits import SplitChoice, split_folders
 from abg_fast.data.progress import shown
-from abg_fast.data.stored.hdf5 import video_members
 from abg_fast.data.video.probing import holds_video
 from abg_fast.domains.names import natural_key, number_names
 from abg_fast.domains.problems import Problems, some
@@ -35,16 +32,16 @@ class _Found(NamedTuple):
     top: Path
     """The folder that holds the classes."""
     parts: tuple[str, ...]
-    holds: str
-    """One of "file", "frames", "nothing" for a folder with neither, or "other" for what is no video."""
+    holds: Literal["file", "frames", "nothing", "other"]
+    """`nothing` is a folder without videos or frames, and `other` a file that is no video."""
 
     @property
     def path(self) -> Path:
         return self.top.joinpath(*self.parts)
 
 
-def scan_folder(top: Path, choice: SplitChoice, problems: Problems) -> Listing:
-    origin, found = _walk_splits(top, choice)
+def scan_folder(top: Path, rows: str | None, choice: SplitChoice, problems: Problems) -> Listing:
+    origin, found = _walk_splits(top, rows, choice)
     videos = _videos(top, found)
     items, classes = [], []
     for video in shown(videos, f"Checking {origin}"):
@@ -55,39 +52,17 @@ def scan_folder(top: Path, choice: SplitChoice, problems: Problems) -> Listing:
     unused = set(found).difference(videos)
     empty = {entry for entry in unused if entry.holds == "nothing" and len(entry.parts) == 1 and any(classes)}
     passed = [str(entry.path.relative_to(top)) for entry in found if entry in unused and entry not in empty]
-    labels = _by_class(classes, [entry.parts[0] for entry in empty])
-    return Listing(origin, items, *labels, _passed_over(origin, passed))
+    labels = by_class(classes, [entry.parts[0] for entry in empty])
+    return Listing(origin, items, *labels, passed_over(origin, passed))
 
 
-def scan_hdf5(path: Path, choice: SplitChoice, problems: Problems) -> Listing:
-    """Groups stand for folders."""
-    members, spare = video_members(path)
-    origin, start = str(path), 0
-    tops = dict.fromkeys(member.parts[0] for member in members)
-    if all(len(member.parts) > 1 for member in members) and len(split_folders(tops)) == len(tops):
-        origin, chosen = choice.choose(origin, [member.parts[0] for member in members])
-        members, start = [members[position] for position in chosen], 1
-    items: list[Item] = []
-    for member in members:
-        name = "/".join(member.parts)
-        if len(member.parts) > start + 2:
-            raise InputError(
-                f"{path}: {name} lies too deep to tell its class: list the videos, with --root {path}"
-            )
-        items.append(member_item(name, path, member.dataset, f"{path}: {name}"))
-    classes = [member.parts[start] if len(member.parts) == start + 2 else None for member in members]
-    written = [member.label for member in members]
-    labels = read_labels(items, written, problems) if any(written) else _by_class(classes)
-    return Listing(origin, items, *labels, _passed_over(origin, spare), listed=any(written))
-
-
-def _by_class(
+def by_class(
     classes: list[str | None], empty: Sequence[str] = ()
 ) -> tuple[np.ndarray | None, tuple[str, ...] | None]:
     return number_names(classes, empty) if any(classes) else (None, None)
 
 
-def _passed_over(origin: str, names: Sequence[str]) -> tuple[str, ...]:
+def passed_over(origin: str, names: Sequence[str]) -> tuple[str, ...]:
     if not names:
         return ()
     note = f"{origin}: passed over what is not video: {some(names, 5)}"
@@ -96,17 +71,17 @@ def _passed_over(origin: str, names: Sequence[str]) -> tuple[str, ...]:
     return (note,)
 
 
-def _walk_splits(top: Path, choice: SplitChoice) -> tuple[str, list[_Found]]:
+def _walk_splits(top: Path, rows: str | None, choice: SplitChoice) -> tuple[str, list[_Found]]:
     entries = sorted(visible(top), key=lambda entry: natural_key(entry.name))
     splits = split_folders(entry.name for entry in entries if entry.is_dir())
     if not splits:
-        return str(top), list(_walk(top, ()))
+        return str(top), list(_walk(top, (), rows))
     origin, chosen = choice.choose(str(top), splits)
     others = [entry for entry in entries if entry.name not in splits]
     if stray := next((entry.name for entry in others if not entry.is_dir() and _is_video(entry)), None):
         raise InputError(f"{top / stray} is in no split: move it into one of {some(splits)}")
     found = [_Found(top, (entry.name,), "other") for entry in others]
-    return origin, found + [entry for position in chosen for entry in _walk(top / splits[position], ())]
+    return origin, found + [entry for position in chosen for entry in _walk(top / splits[position], (), rows)]
 
 
 def _videos(top: Path, found: list[_Found]) -> list[_Found]:
@@ -129,13 +104,17 @@ def _videos(top: Path, found: list[_Found]) -> list[_Found]:
     return files or [entry for entry in found if entry.holds != "other" and len(entry.parts) in depths]
 
 
-def _walk(top: Path, parts: tuple[str, ...]) -> Iterator[_Found]:
-    entries = [entry for entry in visible(top.joinpath(*parts)) if entry.name.lower() not in _LITTER]
+def _walk(top: Path, parts: tuple[str, ...], rows: str | None) -> Iterator[_Found]:
+    here = top.joinpath(*parts)
+    entries = [entry for entry in visible(here) if entry.name.lower() not in _LITTER]
     folders = {entry.name for entry in entries if entry.is_dir()}
     files = {entry.name for entry in entries if entry.name not in folders and _is_video(entry)}
+    if not folders and holds_frames(here, files, rows):
+        files = set()
+    refuse_other_arrays(here, files)
     if len(parts) == 2 and (files or (folders and not frame_names(entries))):
         raise InputError(
-            f"{top.joinpath(*parts, min(files or folders))} lies too deep to tell its class: give a folder "
+            f"{here / min(files or folders)} lies too deep to tell its class: give a folder "
             f"that holds the class folders, such as {top / parts[0]}, or list the videos in a text file"
         )
     frames: set[str] = set()
@@ -144,7 +123,7 @@ def _walk(top: Path, parts: tuple[str, ...]) -> Iterator[_Found]:
         yield _Found(top, parts, "frames" if frames else "nothing")
     for name in sorted({entry.name for entry in entries} - frames, key=natural_key):
         if name in folders:
-            yield from _walk(top, (*parts, name))
+            yield from _walk(top, (*parts, name), rows)
         elif name in files or not name.startswith("flow_"):  # optical flow, beside the frames
             yield _Found(top, (*parts, name), "file" if name in files else "other")
 

@@ -39,7 +39,7 @@ def widest_cells(text: str) -> tuple[list[str], str]:
 
 def heading(cell: str) -> str:
     """The form in which `Video ID` and `video_id` are one heading."""
-    return re.sub(r"[\s_#()\[\]-]", "", cell).casefold()
+    return re.sub(r'[\s_#"()\[\]-]', "", cell).casefold()
 
 
 def words_of(cell: str) -> set[str]:

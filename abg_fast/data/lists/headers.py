@@ -1,6 +1,7 @@
 """What each column under a header is for. One that may matter is used or asked about, never passed over."""
 
 import re
+import shlex
 from collections.abc import Callable, Sequence
 
 from abg_fast.data.lists.columns import (
@@ -14,13 +15,20 @@ from abg_fast.data.lists.columns import (
     heading,
     words_of,
 )
-from abg_fast.data.lists.splits import is_split
+from abg_fast.data.lists.splits import are_splits
 from abg_fast.data.options import ReadOptions
 from abg_fast.errors import InputError
 
 LABEL_WORDS = {"label", "class", "category"}
 SPLIT_WORDS = {"split", "splits", "subset", "set", "fold", "partition", "train", "test"}
-_BOUND_WORDS = {"start", "begin", "onset", "offset", "stop", "end", "segment", "timestamp", "timestamps"}
+_SPLIT_HEADINGS = ("isval", "isvalid", "isvalidation", "istraining", "istesting")
+_BOUND_WORDS = {
+    "start", "starting", "begin", "beginning", "onset", "offset", "stop", "end", "ending", "segment",
+    "timestamp", "timestamps",
+}  # fmt: skip
+# Too common to mean a bound, unless both are there.
+_BOUND_PAIRS = (("from", "to"), ("in", "out"), ("t0", "t1"), ("t1", "t2"))
+_DATE = re.compile(r"[0-9]{4}[-/][0-9]{1,2}[-/][0-9]{1,2}|[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{4}")
 _UNIT = r"(frame(?:s|id|idx|index|no|num|number)?|time(?:stamp)?(?:s|sec|seconds)?|seconds?|secs?|s|t)?"
 _BOUND = re.compile(
     rf"(?:clip|segment|action|video)?{_UNIT}(?:(start|begin|onset|offset)|stop|end){_UNIT}|(?:(first)|last)(frame)"
@@ -40,10 +48,10 @@ def column_called(wanted: str | None, names: Sequence[str]) -> int | None:
     """The position of a column that a flag gives by its heading or its number."""
     if not wanted:
         return None
+    if wanted.isdecimal():  # never a heading, or a row that holds this number would pass for a header
+        return int(wanted) - 1 if 1 <= int(wanted) <= len(names) else None
     headings = [heading(name) for name in names]
-    if heading(wanted) in headings:
-        return headings.index(heading(wanted))
-    return int(wanted) - 1 if wanted in map(str, range(1, len(names) + 1)) else None
+    return headings.index(heading(wanted)) if heading(wanted) in headings else None
 
 
 def ignored_headings(options: ReadOptions) -> set[str]:
@@ -64,14 +72,19 @@ class Header:
     def roles(self, path: int) -> tuple[str, ...]:
         """Raises a question where the headings leave one."""
         self._give(path, "path")
-        self._give(column_called(self._options.label_column, self._names), "label")
-        self._give(column_called(self._options.split_column, self._names), "split")
+        for role, flag in (("label", self._options.label_column), ("split", self._options.split_column)):
+            if (at := column_called(flag, self._names)) == path:
+                raise InputError(f"{self._names[path]} names the videos: give --{role}-column another")
+            self._give(at, role)
+        for at in self._worded(_BOUND_WORDS):
+            if any(map(_DATE.match, self._values(at))):
+                self._give(at, "")  # when it was filmed
         self._give(self._first(("participantid",)), "group")
         self._give(self._first(COUNT_HEADINGS), "frames")
         # A file that is named for its segment is cut already.
         cut = self._options.segments == "ignore" or heading(self._names[path]) in SEGMENT_ID_HEADINGS
         self._segments(cut)
-        if "split" not in self._roles:
+        if "split" not in self._roles and self._options.split_column != "none":
             self._split()
         if "label" not in self._roles and self._options.label_column != "none":
             self._label()
@@ -83,7 +96,7 @@ class Header:
     def _segments(self, cut: bool) -> None:
         bounds = {at: match for at, name in self._free.items() if (match := _BOUND.fullmatch(name))}
         if cut:
-            for at in [*bounds, *self._worded(_BOUND_WORDS)]:
+            for at in [*bounds, *self._like_bounds()]:
                 self._give(at, "")
             return
         for at, match in bounds.items():
@@ -104,8 +117,16 @@ class Header:
                 raise self._doubt(f"{self._names[at]} has no {'stop' if start else 'start'} beside it", [at])
         if bounds:
             self._give(self._first(SEGMENT_ID_HEADINGS), "name")
-        elif doubtful := self._worded(_BOUND_WORDS):
+        elif doubtful := self._like_bounds():
             raise self._doubt(f"{self._listed(doubtful)} may mark a part of each video", doubtful)
+
+    def _like_bounds(self) -> list[int]:
+        columns = self._worded(_BOUND_WORDS)
+        for pair in _BOUND_PAIRS:
+            start, stop = (self._worded({word}) for word in pair)
+            if start and stop:
+                columns += start + stop
+        return sorted(set(columns))
 
     def _unit(self, at: int, written: str | None) -> str:
         if written:
@@ -122,7 +143,7 @@ class Header:
     def _doubt(self, cause: str, columns: list[int]) -> InputError:
         return InputError(
             f"{cause}. Head a segment start_frame and stop_frame, or start_time and stop_time in seconds; "
-            f"or add --ignore-columns {self._listed(columns, ',')}"
+            + self._or_ignore(columns)
         )
 
     def _split(self) -> None:
@@ -134,8 +155,10 @@ class Header:
             self._give(at, "split" if at == columns[0] else "")
 
     def _holds_splits(self, at: int) -> bool:
-        values = set(self._values(at)) - {""}
-        return self._free[at] not in LABEL_HEADINGS and bool(values) and all(map(is_split, values))
+        name = self._free[at]
+        if name in (*LABEL_HEADINGS, *_IDS):
+            return False
+        return name in _SPLIT_HEADINGS or are_splits(self._values(at))
 
     def _label(self) -> None:
         known = [at for name in LABEL_HEADINGS for at, free in self._free.items() if free == name]
@@ -144,21 +167,22 @@ class Header:
         template = self._first(("template",))
         if (wanted := self._options.label_column) and unknown != columns[:1]:
             raise InputError(
-                f"no column is called {wanted}: give --label-column one of {self._listed(unknown)}"
+                f"no column is called {wanted}: give --label-column one of {self._listed(unknown)}, "
+                + self._or_ignore(unknown)
             )
         if template is not None and any("[" in value for value in self._values(template)):
             self._give(template, "template")  # Something-Something, whose `label` is a caption
         elif not self._alike(columns):
             raise InputError(
                 f"which of {self._listed(columns)} is the label? Name it, as in --label-column "
-                + self._names[columns[0]]
+                + shlex.quote(self._names[columns[0]])
             )
         elif columns:
             self._give(columns[0], "label")
         elif unknown:
             raise InputError(
                 f"is one of {self._listed(unknown)} the label? Name it with --label-column, "
-                "or add --label-column none"
+                + self._or_ignore(unknown)
             )
 
     def _alike(self, columns: list[int]) -> bool:
@@ -183,7 +207,10 @@ class Header:
 
     def _worded(self, words: set[str]) -> list[int]:
         free = (at for at, name in self._free.items() if name not in (*_IDS, *METADATA_HEADINGS))
-        return [at for at in free if words & words_of(self._names[at])]
+        return [at for at in free if self._free[at] in words or words & words_of(self._names[at])]
 
-    def _listed(self, columns: list[int], between: str = ", ") -> str:
-        return between.join(self._names[at] for at in columns)
+    def _listed(self, columns: list[int]) -> str:
+        return ", ".join(self._names[at] for at in columns)
+
+    def _or_ignore(self, columns: list[int]) -> str:
+        return "or add --ignore-columns " + shlex.quote(",".join(self._names[at] for at in columns))

@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from abg_fast.data.lists.lines import MAX_LINE_LENGTH, Line, Text, lines_of, read_text
+from abg_fast.data.lists.splits import is_split
 from abg_fast.errors import InputError
 
 MAX_FIELDS = 256
 Record = dict[str, Any]
-_BEGINS_AS_JSON = re.compile(r'\s*(\{\s*"|\[\s*["{\[])')
+# A list as Python prints it is meant as JSON too, and must not be read as lines.
+_BEGINS_AS_JSON = re.compile(r"""\s*(\{\s*"|\[\s*["{\[]|\[\s*'[^']*'\s*,)""")
 _WRAPPERS = ("database", "id2label", "annotations", "videos", "data", "classes", "labels", "categories")
 
 
@@ -37,18 +39,22 @@ def read_table(path: Path, records: Callable[[Any], Iterator[Record]]) -> Text:
 
 
 def video_records(value: Any) -> Iterator[Record]:
-    """From a list of paths or of objects, or from an object that maps ids to labels or to objects."""
+    """From a list of paths, pairs or objects, or from an object that maps ids to labels or to objects."""
     if isinstance(value, dict):
+        field = "split" if all(is_split(str(entry)) for entry in value.values()) else "label"
         value = [
-            {"id": key, **entry} if isinstance(entry, dict) else {"id": key, "label": entry}
+            {"id": key, **entry} if isinstance(entry, dict) else {"id": key, field: entry}
             for key, entry in value.items()
         ]
     for entry in value:
+        if isinstance(entry, list) and len(entry) == 2:
+            entry = {"path": entry[0], "label": entry[1]}
         record = dict(entry) if isinstance(entry, dict) else {"path": entry}
         # Kinetics nests one label and segment under `annotations`, and ActivityNet a list of them.
         notes = record.pop("annotations", None) or {}
         for note in notes if isinstance(notes, list) else [notes]:
-            yield _with_bounds(record | (note if isinstance(note, dict) else {"annotations": note}))
+            fields = record | (note if isinstance(note, dict) else {"annotations": note})
+            yield _with_bounds(_flattened(fields))
 
 
 def class_records(value: Any) -> Iterator[Record]:
@@ -64,6 +70,14 @@ def class_records(value: Any) -> Iterator[Record]:
 def _name(entry: Any) -> Any:
     """Diving48 names a class by a list of its parts."""
     return " ".join(map(str, entry)) if isinstance(entry, list) else entry
+
+
+def _flattened(record: Record) -> Record:
+    """An object within an entry gives columns too: `start` within `clip` is `clip_start`."""
+    flat: Record = {}
+    for key, value in record.items():
+        flat |= {f"{key}_{name}": value[name] for name in value} if isinstance(value, dict) else {key: value}
+    return flat
 
 
 def _with_bounds(record: Record) -> Record:
@@ -107,13 +121,16 @@ def _unwrapped(value: Any) -> Any:
         )
     if inner:
         return value[inner[0]]
-    if value and all(
-        isinstance(entry, list) and entry and isinstance(entry[0], dict) for entry in value.values()
-    ):
+    if value and all(_is_split_of_entries(key, entries) for key, entries in value.items()):
         return [
             {"split": key, **record} for key, entries in value.items() for record in video_records(entries)
         ]
     return value
+
+
+def _is_split_of_entries(key: str, entries: Any) -> bool:
+    """As against an id with its list of labels."""
+    return isinstance(entries, list) and (is_split(key) or any(isinstance(entry, dict) for entry in entries))
 
 
 def _line(values: list[Any]) -> str:

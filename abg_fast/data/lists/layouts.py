@@ -58,13 +58,18 @@ class Layout:
         fields = {role: value for role, value in zip(self.columns, values, strict=True) if role}
         if "template" in fields:
             fields["label"] = fields.pop("template").translate(_UNBRACKETED)
+        if self.header is not None and fields.get("frames") == "":
+            del fields["frames"]
         row = Row(**fields)
         if not row.path or any(n is not None and whole_number(n) is None for n in (row.frames, row.serial)):
             return None
         return None if self.guessed and row.split is not None and not is_split(row.split) else row
 
     def cut(self, text: str) -> list[str] | None:
-        return self._cells(text, self.delimiter) if self.delimiter else self._words(text.strip())
+        if self.delimiter:
+            return self._cells(text, self.delimiter)
+        text = text.strip()
+        return self._cells(text, " ") if text.startswith('"') else self._words(text)
 
     def _cells(self, text: str, delimiter: str) -> list[str] | None:
         values, width = cells(text, delimiter), len(self.columns)

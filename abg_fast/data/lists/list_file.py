@@ -17,6 +17,8 @@ from abg_fast.data.progress import shown
 from abg_fast.domains.problems import Problems, some
 from abg_fast.errors import InputError
 
+_COUNTING_ROWS = 4  # fewer may well be one video of each class
+
 
 def read_list(path: Path, options: ReadOptions, choice: SplitChoice, problems: Problems) -> Listing:
     """The videos that are as listed. The others go to `problems`."""
@@ -41,6 +43,8 @@ def read_list(path: Path, options: ReadOptions, choice: SplitChoice, problems: P
         return Listing(origin, items, notes=notes)
     if layout.guessed and layout.columns == ("path", "label"):
         _refuse_counts_as_labels(path, items, labels)
+    if layout.guessed and layout.columns == ("label", "path"):
+        _refuse_row_numbers_as_labels(path, labels)
     return Listing(origin, items, *read_labels(items, labels, problems), notes, listed=True)
 
 
@@ -84,6 +88,15 @@ def _table_rows(
     if layout.guessed and layout.columns == ("path", "label") and options.labels_from != "list":
         rows = hmdb.with_flags_as_splits(path, rows)
     return rows, layout, base
+
+
+def _refuse_row_numbers_as_labels(path: Path, labels: list[str | None]) -> None:
+    counting = any(all(label == str(row) for row, label in enumerate(labels, first)) for first in (0, 1))
+    if counting and len(labels) >= _COUNTING_ROWS:
+        raise InputError(
+            f"{path}: the first column counts the rows, so it may not be a label: add --id-column 2, with "
+            "--label-column none, or --label-column 1 if it is"
+        )
 
 
 def _refuse_counts_as_labels(path: Path, items: list[Item], labels: list[str | None]) -> None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from abg_fast.data.lists.claims import PACK_EACH
 from abg_fast.data.lists.layouts import Row
 from abg_fast.data.lists.lines import evenly
 from abg_fast.data.lists.segments import in_seconds
@@ -70,9 +71,10 @@ class Locator:
         sample = evenly(rows, 7)
         for folder in self._folders_near(Path(base.folder)):
             if 2 * sum(self.find(Base(str(folder)), row) is not None for row in sample) > len(sample):
-                return f"{example}. They are in {folder}: give --root {folder}"
+                advice = f"{example}. They are in {folder}: give --root {folder}"
+                return f"{advice}. {PACK_EACH}" if self._root else advice
         if self._root:
-            return f"{example}. Check that --root {self._root} holds them under those names"
+            return f"{example}. Check that --root {self._root} holds them under those names. {PACK_EACH}"
         return f"{example}. Give the folder that they start from with --root"
 
     def _folders_near(self, top: Path) -> list[Path]:

@@ -4,6 +4,7 @@ Names may hold spaces, commas and numbers, so the text alone does not say where 
 layout, and the folder that paths start from, are the ones under which most paths exist.
 """
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -14,6 +15,7 @@ from abg_fast.data.lists.headers import Header, column_called, id_columns
 from abg_fast.data.lists.layouts import Layout, Row, headerless_layouts
 from abg_fast.data.lists.lines import HEADER_SEARCH, Line, Text, evenly
 from abg_fast.data.lists.locating import Base, Locator
+from abg_fast.data.lists.splits import are_splits
 from abg_fast.data.options import ReadOptions
 from abg_fast.errors import InputError
 
@@ -61,9 +63,9 @@ def _headed_layouts(text: Text, options: ReadOptions) -> list[Layout]:
     layouts = []
     for start, line in enumerate(text.lines[: 1 if text.is_json else HEADER_SEARCH], 1):
         names, delimiter = _cut_alone(line)
+        if (options.id_column or "").isdecimal() and not _has_known_id(names):
+            continue  # a column's number says nothing of a header
         for path in id_columns(names, options):
-            if heading(names[path]) != heading(options.id_column or "") and not _has_known_id(names):
-                continue  # a column's number says nothing of a header
             blank = tuple("path" if at == path else "" for at in range(len(names)))
             layout = Layout(blank, delimiter, line.number, guessed=False)
             header = Header(names, partial(_column, layout, text.lines[start:]), options)
@@ -101,10 +103,16 @@ def _numbered_layouts(text: Text, options: ReadOptions) -> Iterator[Layout]:
     for role, flag in flags.items():
         if (at := column_called(flag, [""] * len(values))) is not None:
             columns[at] = role
-    if "path" in columns:
-        unsaid = options.label_column is None and "" in columns
-        fault = "which column is the label? Add --label-column with its number, or none" if unsaid else ""
-        yield Layout(tuple(columns), delimiter, guessed=False, fault=fault)
+    if "path" not in columns:
+        return
+    if options.split_column is None:
+        named = Layout(tuple(columns), delimiter, guessed=False)
+        for at, role in enumerate(named.columns):
+            if not role and "split" not in columns and are_splits(_column(named, text.lines, at)):
+                columns[at] = "split"
+    unsaid = options.label_column is None and "" in columns
+    fault = "which column is the label? Add --label-column with its number, or none" if unsaid else ""
+    yield Layout(tuple(columns), delimiter, guessed=False, fault=fault)
 
 
 def _first_line(text: Text, layout: Layout) -> int:
@@ -153,7 +161,7 @@ def _nothing_found(text: Text, trials: list[_Trial], locator: Locator) -> InputE
         key=lambda trial: (trial.layout.guessed and trial.layout.columns == ("path",), not _path_like(trial)),
     )
     if not fitting:
-        names = ", ".join(_cut_alone(text.lines[0])[0])
+        names = ", ".join(filter(None, _cut_alone(text.lines[0])[0]))
         return InputError(f"{text.path}: which of {names} names the video? Say with --id-column")
     layout, rows, base, _ = fitting[0]
     start = text.place(_first_line(text, layout))
@@ -174,9 +182,9 @@ def _advice_on_columns(text: Text, locator: Locator, taken: tuple[str, ...]) -> 
             continue
         layout = Layout(tuple("path" if i == at else "" for i in range(len(first))), delimiter, guessed=False)
         if _try(layout, evenly(text.lines, SAMPLES[0]), locator).found:
-            if _try(layout, text.lines[:1], locator).found:
+            if name.isdecimal() or _try(layout, text.lines[:1], locator).found:
                 return (
                     f"column {at + 1} names the videos: add --id-column {at + 1} and --label-column N or none"
                 )
-            return f"the column {name} names the videos: add --id-column {name}"
+            return f"the column {name} names the videos: add --id-column {shlex.quote(name)}"
     return None

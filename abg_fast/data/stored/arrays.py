@@ -11,20 +11,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from safetensors import SafetensorError, safe_open
 
 from abg_fast.data.items import TENSOR_SUFFIXES
 from abg_fast.data.lists.columns import COUNT_HEADINGS, LABEL_HEADINGS, heading, words_of
 from abg_fast.data.lists.headers import LABEL_WORDS, SPLIT_WORDS, ignored_headings
-from abg_fast.data.lists.splits import SplitChoice
+from abg_fast.data.lists.splits import SplitChoice, refuse_splits_as_videos
 from abg_fast.data.options import ReadOptions
 from abg_fast.data.stored.hdf5 import HDF5_SUFFIXES, open_hdf5, read_whole
-from abg_fast.data.stored.torch_files import load_tensors
+from abg_fast.data.stored.torch_files import is_dense, load_tensors
 from abg_fast.domains.backbone import Backbone
 from abg_fast.domains.domain import Domain, one_each
 from abg_fast.domains.problems import some
-from abg_fast.domains.values import as_numpy, without_spare_axes
+from abg_fast.domains.values import as_numpy, squeezed_videos
 from abg_fast.errors import InputError
 
 log = logging.getLogger("abg_fast")
@@ -40,11 +39,11 @@ def read_arrays(path: Path, options: ReadOptions, choice: SplitChoice) -> Domain
     if suffix == ".npy":
         return _bare(path, map_npy(path), options)
     saved = load_tensors(path) if suffix in TENSOR_SUFFIXES else None
-    if isinstance(saved, torch.Tensor) and saved.layout == torch.strided:
+    if is_dense(saved):
         return _bare(path, as_numpy(saved), options)
     with _reading(path):
         if suffix in TENSOR_SUFFIXES:
-            arrays = _from_torch(saved, options)
+            arrays = _from_torch(path, saved, options)
         elif suffix in HDF5_SUFFIXES:
             arrays = _read_hdf5(path, options)
         else:
@@ -61,8 +60,7 @@ def read_arrays(path: Path, options: ReadOptions, choice: SplitChoice) -> Domain
 
 def _bare(path: Path, features: np.ndarray, options: ReadOptions) -> Domain:
     """A matrix may be one video or a video a row; anything with more axes is videos."""
-    if features.ndim > 3:
-        features = features.reshape(len(features), *without_spare_axes(features.shape[1:], 2))
+    features = squeezed_videos(features)
     if features.ndim == 2 and options.rows == "frames":
         return Domain.from_arrays(features[None], ids=[path.name], origin=str(path))
     if features.ndim == 2 and options.rows is None and len(features) > 1:
@@ -146,18 +144,20 @@ def _read_hdf5(path: Path, options: ReadOptions) -> dict[str, Any]:
         return {role: read_whole(file, key) if key in file else file.attrs[key] for role, key in keys.items()}
 
 
-def _from_torch(saved: Any, options: ReadOptions) -> dict[str, Any]:
+def _from_torch(path: Path, saved: Any, options: ReadOptions) -> dict[str, Any]:
     """A dict like an .npz, a dict of one tensor a video, or a list of them."""
     if isinstance(saved, dict) and "features" in saved:
         return {role: saved[key] for role, key in _keys([str(key) for key in saved], options).items()}
     videos = list(saved.values()) if isinstance(saved, dict) else saved
     if not isinstance(videos, list) or not videos or not all(_is_floats(video) for video in videos):
         raise InputError("expected a tensor, a dict with `features`, or a dict or list of one tensor a video")
-    return {"features": videos, "ids": [str(key) for key in saved] if isinstance(saved, dict) else None}
+    ids = [str(key) for key in saved] if isinstance(saved, dict) else None
+    refuse_splits_as_videos(path, ids or ())
+    return {"features": videos, "ids": ids}
 
 
 def _is_floats(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.layout == torch.strided and value.is_floating_point()
+    return is_dense(value) and value.is_floating_point()
 
 
 def _read_safetensors(path: Path, options: ReadOptions) -> dict[str, Any]:

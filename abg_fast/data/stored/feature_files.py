@@ -1,4 +1,4 @@
-"""Features kept as one .npy file, .pt file or HDF5 data set a video, or one .t7 file a frame."""
+"""Features kept as one .npy file, .pt file or HDF5 data set a video, or one file a frame."""
 
 from collections import Counter
 from dataclasses import replace
@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from abg_fast.data.items import Item, Kind, Listing, frames_used
+from abg_fast.data.items import Item, Kind, Listing, file_kind, frames_used
 from abg_fast.data.parallel import read_each
 from abg_fast.data.progress import shown
 from abg_fast.data.stored.arrays import map_npy
 from abg_fast.data.stored.hdf5 import open_member
-from abg_fast.data.stored.torch_files import load_tensors
+from abg_fast.data.stored.torch_files import is_dense, load_tensors
 from abg_fast.data.unread import Unread
 from abg_fast.domains.domain import Domain, offsets_of
 from abg_fast.domains.problems import Problems, some
@@ -27,7 +27,9 @@ def survey_features(listing: Listing, workers: int | None, problems: Problems) -
     items, widths, dtypes = {}, {}, set()
     for position, item in enumerate(shown(listing.items, f"Measuring {listing.origin}")):
         with problems.catching(item.where):
-            sample = load_t7(item.frame_paths()[0])[None] if item.kind is Kind.T7 else _map_video(item)
+            sample = (
+                load_frame(item.frame_paths()[0])[None] if item.kind is Kind.VECTORS else _map_video(item)
+            )
             items[position] = replace(item, count=item.count or len(sample))
             widths[position] = sample.shape[1]
             dtypes.add(stored_type(sample.dtype))
@@ -57,13 +59,15 @@ def survey_features(listing: Listing, workers: int | None, problems: Problems) -
     )
 
 
-def load_t7(path: Path) -> np.ndarray:
-    """One frame's (D,) features, saved by `torch.save` in the old or the zip format."""
-    tensor = load_tensors(path)
-    if not isinstance(tensor, torch.Tensor) or tensor.is_sparse or tensor.squeeze().ndim > 1:
-        found = tuple(tensor.shape) if isinstance(tensor, torch.Tensor) else type(tensor).__name__
-        raise InputError(f"{path.name} must hold one dense vector, not {found}")
-    return as_features(tensor).ravel()
+def load_frame(path: Path) -> np.ndarray:
+    """One frame's (D,) features, from an .npy file or one of `torch.save`."""
+    # Copied, since each map keeps a file open.
+    saved = np.array(map_npy(path)) if file_kind(path.name) is Kind.NPY else load_tensors(path)
+    if not (isinstance(saved, np.ndarray) or is_dense(saved)):
+        raise InputError(f"{path.name} must hold one dense vector, not {type(saved).__name__}")
+    if saved.squeeze().ndim > 1:
+        raise InputError(f"{path.name} must hold one dense vector, not {tuple(saved.shape)}")
+    return as_features(saved).ravel()
 
 
 def _map_video(item: Item, values: bool = False) -> np.ndarray:
@@ -87,18 +91,18 @@ def _map_video(item: Item, values: bool = False) -> np.ndarray:
 def _one_tensor(saved: Any) -> torch.Tensor:
     if isinstance(saved, dict) and len(saved) == 1:
         (saved,) = saved.values()
-    if not isinstance(saved, torch.Tensor) or saved.layout != torch.strided:
+    if not is_dense(saved):
         found = f"the keys {some(saved)}" if isinstance(saved, dict) else type(saved).__name__
         raise InputError(f"one video's file must hold one dense tensor, not {found}")
     return saved
 
 
 def _read_video(width: int, dtype: np.dtype, item: Item) -> np.ndarray:
-    if item.kind is not Kind.T7:
+    if item.kind is not Kind.VECTORS:
         video, names = np.array(_map_video(item, values=True)), None
     else:
         paths = item.frame_paths()
-        frames, names = [load_t7(path) for path in paths], [path.name for path in paths]
+        frames, names = [load_frame(path) for path in paths], [path.name for path in paths]
         for name, frame in zip(names, frames, strict=True):
             if len(frame) != width:
                 raise InputError(f"{name} has width {len(frame)}, where the rest have {width}")

@@ -23,6 +23,7 @@ class Member(NamedTuple):
     """The video's path in the file."""
     dataset: str
     label: str | None
+    split: str | None
 
 
 @contextmanager
@@ -66,24 +67,28 @@ def video_members(path: Path) -> tuple[list[Member], list[str]]:
             raise InputError(f"{path} holds no data sets")
         if (features := _features_of_every_group(path, found)) is None:
             return found, []
-        videos = [
-            Member(
-                member.parts[:-1], member.dataset, _label(file["/".join(member.parts[:-1])]) or member.label
-            )
-            for member in found
-            if member.parts[-1] == features
-        ]
-    return videos, [member.dataset for member in found if member.parts[-1] not in (features, "label")]
+        videos = [_as_its_group(file, member) for member in found if member.parts[-1] == features]
+    return videos, [
+        member.dataset for member in found if member.parts[-1] not in (features, "label", "split")
+    ]
+
+
+def _as_its_group(file: Any, member: Member) -> Member:
+    parts = member.parts[:-1]
+    group = file["/".join(parts)]
+    label, split = _fact(group, "label") or member.label, _fact(group, "split") or member.split
+    return Member(parts, member.dataset, label, split)
 
 
 def _datasets(group: Any, parts: tuple[str, ...]) -> Iterator[Member]:
     if len(parts) > MAX_DEPTH:
         raise InputError(f"{group.file.filename}: its groups are over {MAX_DEPTH} deep")
     for name in sorted(group, key=natural_key):
-        if _is_dataset(child := _child(group, name)):
-            yield Member((*parts, name), "/".join((*parts, name)), _label(child))
+        inner, child = (*parts, name), _child(group, name)
+        if _is_dataset(child):
+            yield Member(inner, "/".join(inner), _fact(child, "label"), _fact(child, "split"))
         else:
-            yield from _datasets(child, (*parts, name))
+            yield from _datasets(child, inner)
 
 
 def _features_of_every_group(path: Path, datasets: list[Member]) -> str | None:
@@ -111,16 +116,16 @@ def _is_dataset(node: Any) -> bool:
     return hasattr(node, "shape")
 
 
-def _label(node: Any) -> str | None:
-    """A video's `label`: an attribute, or a data set beside its features."""
-    value = node.attrs.get("label")
-    if value is None and not _is_dataset(node) and "label" in node:
-        value = read_whole(node, "label")
+def _fact(node: Any, name: str) -> str | None:
+    """A video's label or split: an attribute, or a data set beside its features."""
+    value = node.attrs.get(name)
+    if value is None and not _is_dataset(node) and name in node:
+        value = read_whole(node, name)
     if value is None:
         return None
     if np.size(value) != 1:
         raise InputError(
-            f"{node.file.filename}: {node.name} has {np.size(value)} labels, and a video takes one"
+            f"{node.file.filename}: {node.name} has {np.size(value)} {name}s, and a video takes one"
         )
     value = np.asarray(value).item()
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)

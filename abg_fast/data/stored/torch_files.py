@@ -14,6 +14,10 @@ from abg_fast.errors import InputError
 MAPPED_BYTES = 1 << 20  # a larger file is mapped, so that a segment of it costs only its own length
 
 
+def is_dense(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.layout == torch.strided
+
+
 def load_tensors(path: Path) -> Any:
     """From the old or the zip format."""
     try:

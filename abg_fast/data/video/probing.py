@@ -12,7 +12,7 @@ from abg_fast.data.items import Item, Listing
 from abg_fast.data.parallel import read_groups
 from abg_fast.data.video.containers import open_video, packets_of
 from abg_fast.data.video.footage import Footage, by_file, clips_in, numbers_in
-from abg_fast.data.video.selection import Sampling, frames_in
+from abg_fast.data.video.selection import Sampling, frames_shown
 from abg_fast.data.video.video_options import DEFAULT_SAMPLED_FRAMES
 from abg_fast.errors import InputError
 
@@ -62,7 +62,7 @@ def _try_decoding(footage: Footage) -> None:
 def _length(footage: Footage, item: Item) -> tuple[int, float]:
     if footage.decoder is None:
         return len(footage.timeline), np.nan
-    frames, edges = frames_in(footage.timeline, item.segment), footage.timeline.edges
+    frames, edges = frames_shown(footage.timeline, item.segment), footage.timeline.edges
     return len(frames), edges[frames.stop] - edges[frames.start]
 
 

@@ -24,7 +24,7 @@ class Sampling:
 
     def choose(self, timeline: Timeline, segment: Segment | None) -> list[Clip]:
         """One clip a feature. A short video at a steady rate has one feature a frame."""
-        frames = frames_in(timeline, segment)
+        frames = frames_shown(timeline, segment)
         edges = timeline.edges[frames.start : frames.stop + 1]
         if self.as_stored or np.ptp(np.diff(edges)) <= _ROUNDING:
             centres = _evenly(len(frames), min(len(frames), self.features))
@@ -40,7 +40,7 @@ class Sampling:
         return [tuple(clip) for clip in clips.tolist()]
 
 
-def frames_in(timeline: Timeline, segment: Segment | None) -> range:
+def frames_shown(timeline: Timeline, segment: Segment | None) -> range:
     """The frames that are on show at some time during the segment."""
     if segment is None:
         return range(len(timeline))
