@@ -36,7 +36,7 @@ def _job(x: Inputs, state: State, settings: Settings) -> Job:
     plan = plan_within(
         settings.budget, settings.share, shape, operand, backend, x.source.device, settings.reread
     )
-    return Job(backend, operand, backend.padded(shape), plan, settings.pairs, settings.group)
+    return Job(backend, operand, backend.padded(shape), plan, settings.reread, settings.pairs, settings.group)
 
 
 @Operation

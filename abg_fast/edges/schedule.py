@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from abg_fast.edges.arguments import Inputs, State, put_back, put_back_both
-from abg_fast.edges.backends.operands import SLOPE, Hidden
+from abg_fast.edges.backends.operands import SLOPE, Hidden, Layer
 from abg_fast.edges.slabs import Job, Saved, Slabs, Units, rows_of, split, unrounded
 from abg_fast.edges.stage import BETA, MEAN
 from abg_fast.precision import PRODUCT_BITS
@@ -92,7 +92,13 @@ def forward(x: Inputs, state: State, eps: tuple[float, float], job: Job) -> tupl
     logits, w = saved.table1.new_empty(run.n, run.m), second.rows.w
     for rows in run.each():
         out = rows_of(logits, rows).view(-1)
-        if run.holds(saved.z2, rows):
+        if not job.reread:
+            one, two = (
+                Layer(first.weight, first.centre, run.hidden_affine),
+                Layer(second.weight, second.centre, second.affine),
+            )
+            backend.infer(run.sources(rows), run.target, one, two, w, out)
+        elif run.holds(saved.z2, rows):
             z2 = run.pairs(saved.z2, rows)
             if not batch2:
                 run.hidden(run.z1(rows, batch1), z2)

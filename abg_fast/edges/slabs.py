@@ -19,6 +19,7 @@ class Job(NamedTuple):
     operand: torch.dtype
     shape: Shape  # padded
     plan: Plan
+    reread: bool  # whether any slab is needed twice
     pairs: int  # over all processes
     group: str
 

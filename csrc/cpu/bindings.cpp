@@ -123,6 +123,11 @@ PYBIND11_MODULE(_cpu, m) {
                 [](Fields f) { return tuple(pair_args(f), packed(f), slab(f)); });
   define_kernel(m, "hidden", &Kernels::hidden,
                 [](Fields f) { return tuple(norm_args(f), packed(f), slab(f)); });
+  define_kernel(m, "infer", &Kernels::infer, [](Fields f) {
+    const Layer one{{f["weight1"], f["channels1"], f["features"]}, f["centre1"], f["affine1"]};
+    const Layer two{{f["weight2"], f["channels2"], f["channels1"]}, f["centre2"], f["affine2"]};
+    return tuple(pair_args(f), one, two, f["score"], f["out"]);
+  });
   define_kernel(m, "carry_sums", &Kernels::carry_sums,
                 [](Fields f) { return tuple(norm_args(f), packed(f), f["sums"], f["carried"]); });
   define_kernel(m, "hidden_weight_grad", &Kernels::hidden_weight_grad,

@@ -2,6 +2,7 @@
 // ABG_KERNELS names the instruction set that this copy is compiled for.
 #include "kernels.h"
 
+#include "inference.h"
 #include "parts.h"
 #include "passes.h"
 #include "products.h"
@@ -245,6 +246,19 @@ void hidden(int threads, NormArgs args, Packed weight, Slab slab) {
   });
 }
 
+void infer(int threads, PairArgs args, Layer one, Layer two, const float* score, float* out) {
+  with_type(args.type, [&](auto element) {
+    using T = decltype(element);
+    const int64_t pairs = pairs_of(args), work = Times<T>{one.weight}.work() + Times<T>{two.weight}.work();
+    const int parts = parts_for(threads, pairs * work, ceil_div(pairs, kTileRows));
+    const PerPart<uint32_t> scratch(parts, infer_scratch<T>(one, two));
+    each_part(parts, [&](int part) {
+      infer_rows<T>(gaps_of<T>(args), one, two, score, share(pairs, part, parts, kTileRows), scratch[part],
+                    out);
+    });
+  });
+}
+
 void carry_sums(int threads, NormArgs args, Packed weight, float* sums, void* carried) {
   with_type(args.type, [&](auto element) {
     using T = decltype(element);
@@ -289,6 +303,7 @@ const Kernels ABG_KERNELS = {
     linear,
     project,
     hidden,
+    infer,
     carry_sums,
     hidden_weight_grad,
     weight_grad,

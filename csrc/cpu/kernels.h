@@ -21,6 +21,13 @@ struct Packed {
   int columns, depth;
 };
 
+// leaky_relu((x weightᵀ - centre) scale + shift)
+struct Layer {
+  Packed weight;
+  const void* centre;   // T [columns]
+  const float* affine;  // [2, columns]
+};
+
 // Where a forward product goes: out = product - centre.
 struct Slab {
   const void* centre;  // T [columns], or null for zeros
@@ -54,6 +61,8 @@ struct Kernels {
   void (*linear)(int threads, Type type, const void* x, int64_t pairs, Packed weight, Slab slab);
   void (*project)(int threads, PairArgs args, Packed weight, Slab slab);
   void (*hidden)(int threads, NormArgs args, Packed weight, Slab slab);
+  // out [pairs]: project, hidden and score, with nothing stored in between.
+  void (*infer)(int threads, PairArgs args, Layer one, Layer two, const float* score, float* out);
   // norm_sums of carried = args.grad weightᵀ, where grad is T [pairs, weight.depth].
   void (*carry_sums)(int threads, NormArgs args, Packed weight, float* sums, void* carried);
   // dw [rows, channels] = args.gradᵀ activations, where grad is T [pairs, rows].

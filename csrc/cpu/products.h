@@ -140,18 +140,24 @@ void pack_panel_of_rows(const T* weight, int depth, int columns, uint32_t* panel
 
 // ---- rows · weightᵀ
 
-constexpr int kMostBlockRows = 48;  // with a narrow weight, all of a block then fits the first-level cache
-constexpr int kBlockBytes = 256 << 10;  // with a wide one, a block and a panel share the second
+// With a narrow weight, `rows` keeps a block in the first-level cache. With a wide one, `bytes` leaves room
+// in the second for a panel.
+struct BlockLimits {
+  int rows, bytes;
+};
+constexpr BlockLimits kWithPass = {48, 256 << 10};  // a pass's slabs go through the caches too
+constexpr BlockLimits kAlone = {96, 384 << 10};
+constexpr int kMostBlockRows = kAlone.rows;
 
 template <class T>
-constexpr int block_rows(int depth) {
-  const int rows = kBlockBytes / (depth * sizeof(typename Operand<T>::Element));
-  return least(most(rows / kTileRows, 2) * kTileRows, kMostBlockRows);
+constexpr int block_rows(int depth, BlockLimits limits = kWithPass) {
+  const int rows = limits.bytes / (depth * sizeof(typename Operand<T>::Element));
+  return least(most(rows / kTileRows, 2) * kTileRows, limits.rows);
 }
 
 template <class T>
-constexpr int64_t multiply_scratch(int depth) {
-  return int64_t(block_rows<T>(depth)) * depth / Operand<T>::kPerWord;
+constexpr int64_t multiply_scratch(int depth, BlockLimits limits = kWithPass) {
+  return int64_t(block_rows<T>(depth, limits)) * depth / Operand<T>::kPerWord;
 }
 
 // One vector's columns of a block's product.
@@ -161,47 +167,77 @@ struct Column {
   ABG_INLINE void next() { row += kPanel; }
 };
 
+// A block of rows as the left operand of a product.
+template <class T>
+struct Block {
+  using Op = Operand<T>;
+  uint32_t* words;
+  int depth;
+
+  uint32_t* tile_at(int row) const { return words + int64_t(row) * (depth / Op::kPerWord); }
+
+  ABG_INLINE void put(unsigned row, unsigned column, Floats x) const {
+    auto* tile = reinterpret_cast<typename Op::Element*>(tile_at(row - row % kTileRows));
+    store(tile + column / kChunk * kChunk * kTileRows + row % kTileRows * kChunk + column % kChunk,
+          Op::rounded(x));
+  }
+
+  // The last tile's missing rows are zeros, whose results nothing reads.
+  void clear_after(int count) const {
+    if (count % kTileRows)
+      __builtin_memset(tile_at(count - count % kTileRows), 0,
+                       sizeof(typename Op::Element) * kTileRows * depth);
+  }
+
+  // Takes the next `count` of `rows`.
+  template <class Rows>
+  ABG_INLINE void form(Rows& rows, int count) const {
+    const Block block = *this;
+    block.clear_after(count);
+    for (int r = 0; r < count; ++r, rows.next())
+      for (int column = 0; column < block.depth; column += kChunk)
+        for (int lane = 0; lane < kChunk; lane += kLanes) block.put(r, column + lane, rows(column + lane));
+  }
+
+  // Calls before_tile(row, column, columns) for each tile, and take(values, column) for each vector of
+  // columns.
+  template <class BeforeTile, class Take>
+  ABG_INLINE void times(Packed weight, int count, BeforeTile before_tile, Take take) const {
+    alignas(64) float product[kMostBlockRows * kPanel];
+    for (int column = 0, columns; column < weight.columns; column += columns) {
+      columns = panel_columns(weight.columns - column);
+      const uint32_t* panel =
+          static_cast<const uint32_t*>(weight.words) + int64_t(column) * (depth / Op::kPerWord);
+      for (int r = 0; r < count; r += kTileRows) {
+        before_tile(r, column, columns);
+        tile<T, Order::kByRows>(columns, tile_at(r), panel, depth / kChunk, product + r * kPanel, kPanel);
+      }
+      for (int lane = 0; lane < columns; lane += kLanes) take(Column{product + lane}, column + lane);
+    }
+  }
+};
+
 // Runs `pass` on rows `first` to `last` of the product.
 template <class T, class Rows, class Pass>
 void multiply(Rows rows, Packed weight, int64_t first, int64_t last, uint32_t* scratch, const Pass pass) {
-  using Op = Operand<T>;
-  const int depth = weight.depth, words = depth / Op::kPerWord, block = block_rows<T>(depth);
-  alignas(64) float product[kMostBlockRows * kPanel];
+  const Block<T> block{scratch, weight.depth};
+  const int step = block_rows<T>(weight.depth);
   rows = rows.from(first);
-  for (int64_t p = first; p < last; p += block) {
-    const int count = least(block, last - p);
+  for (int64_t p = first; p < last; p += step) {
+    const int count = least(step, last - p);
+    block.form(rows, count);
 
-    // Form the block's rows. A tile's missing ones are zeros, whose results nothing reads.
-    if (count % kTileRows)
-      __builtin_memset(scratch + int64_t(count / kTileRows) * kTileRows * words, 0,
-                       size_t(4) * kTileRows * words);
-    for (int r = 0; r < count; ++r, rows.next()) {
-      auto* to = reinterpret_cast<typename Op::Element*>(scratch) +
-                 int64_t(r / kTileRows) * kTileRows * depth + r % kTileRows * kChunk;
-      for (int column = 0; column < depth; column += kChunk, to += kTileRows * kChunk)
-        for (int lane = 0; lane < kChunk; lane += kLanes) store(to + lane, Op::rounded(rows(column + lane)));
-    }
-
-    // Multiply them by each panel, and pass the result on.
-    for (int column = 0, columns; column < weight.columns; column += columns) {
-      columns = panel_columns(weight.columns - column);
-      const uint32_t* panel = static_cast<const uint32_t*>(weight.words) + int64_t(column) * words;
-      // While a tile computes, memory brings what its pass will touch, and a share of the next block.
-      const int from = int64_t(column) * depth / weight.columns,
-                to = int64_t(column + columns) * depth / weight.columns;
-      Rows ahead = rows;
-      for (int r = 0; r < count; r += kTileRows) {
-        const int own = least(kTileRows, count - r);
-        pass.prefetch(p + r, own, column, columns);
-
-        if (p + block + r + own <= last)
-          for (int k = 0; k < own; ++k, ahead.next()) ahead.prefetch(from, to - from);
-        tile<T, Order::kByRows>(columns, scratch + int64_t(r) * words, panel, depth / kChunk,
-                                product + r * kPanel, kPanel);
-      }
-      for (int lane = 0; lane < columns; lane += kLanes)
-        pass(Column{product + lane}, p, count, column + lane);
-    }
+    // While a tile computes, memory brings what its pass will touch, and a share of the next block.
+    Rows ahead = rows;
+    int from = 0, to = 0;
+    const auto prefetch = [&](int r, int column, int columns) {
+      if (r == 0) ahead = rows, from = to, to = int64_t(column + columns) * weight.depth / weight.columns;
+      const int own = least(kTileRows, count - r);
+      pass.prefetch(p + r, own, column, columns);
+      if (p + step + r + own > last) return;
+      for (int k = 0; k < own; ++k, ahead.next()) ahead.prefetch(from, to - from);
+    };
+    block.times(weight, count, prefetch, [&](Column values, int column) { pass(values, p, count, column); });
   }
 }
 

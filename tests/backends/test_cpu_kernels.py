@@ -8,7 +8,7 @@ from abg_fast import EdgeNetwork
 from abg_fast.edges.backends import processor
 from abg_fast.edges.backends.catalogue import backend_named
 from abg_fast.edges.backends.extension import CPU
-from abg_fast.edges.backends.operands import Hidden, Weight
+from abg_fast.edges.backends.operands import Hidden, Layer, Weight
 
 if CPU.problem():
     pytest.skip(CPU.problem(), allow_module_level=True)
@@ -80,6 +80,24 @@ def test_hidden_and_score(backend, draw, dtype, n, m, d, h):
 
 
 @each_shape
+def test_infer(backend, draw, dtype, n, m, d, h):
+    """Against the twin in float64, since each form rounds at its own places."""
+    sides, score, got = (draw(n, d), draw(m, d)), torch.rand(d), torch.empty(n * m)
+    layers = [
+        Layer(Weight(draw(rows, columns) / 8), draw(rows), torch.randn(2, rows))
+        for rows, columns in ((h, d), (d, h))
+    ]
+    backend.infer(*sides, *layers, score, got)
+    exact = [
+        Layer(Weight(weight.values.double()), centre.double(), affine.double())
+        for weight, centre, affine in layers
+    ]
+    want = got.double()
+    TWIN.infer(*(side.double() for side in sides), *exact, score.double(), want.fill_(0))
+    assert_close([got], [want], dtype)
+
+
+@each_shape
 def test_score_backward(draw, dtype, n, m, d, h):
     backend, terms = backend_named("cpu-portable"), torch.randn(3, h)
     args = torch.randn(n * m), draw(n * m, h), torch.randn(2, h)
@@ -146,7 +164,10 @@ def test_nan_comes_through(backend, dtype):
         if name != "edges"
     )
     target[5, 6] = torch.nan
-    assert edge.eval().logits(source, target).isnan().all(0).nonzero().tolist() == [[5]]
+    for grad_enabled in (True, False):
+        with torch.set_grad_enabled(grad_enabled):
+            nans = edge.eval().logits(source, target).isnan()
+        assert nans[:, 5].all() and nans.sum() == len(source)
 
 
 def test_a_run_repeats_bit_for_bit_and_recomputing_only_reorders_sums(backend, dtype):

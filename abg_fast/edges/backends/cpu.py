@@ -10,7 +10,7 @@ from torch import Tensor
 
 from abg_fast.edges.backends import processor
 from abg_fast.edges.backends.extension import CPU
-from abg_fast.edges.backends.operands import Hidden, HiddenSums, KeptSlabs, Shape, Weight
+from abg_fast.edges.backends.operands import Hidden, HiddenSums, KeptSlabs, Layer, Shape, Weight
 from abg_fast.edges.backends.portable import PortableBackend, norm_fields, pair_fields
 from abg_fast.edges.backends.processor import run
 
@@ -144,6 +144,25 @@ class FusedCpuBackend(CpuBackend):
         fields, sums = norm_fields(None, z1, affine) | _weight_fields(weight), _moments(out, measure)
         run("hidden", out, **fields, centre=centre, out=out, sums=sums)
         return sums
+
+    def infer(
+        self, source: Tensor, target: Tensor, one: Layer, two: Layer, score: Tensor, out: Tensor
+    ) -> None:
+        run(
+            "infer",
+            source,
+            **pair_fields(source, target),
+            weight1=one.weight.laid_out(_packed),
+            centre1=one.centre,
+            affine1=one.affine,
+            channels1=one.centre.shape[0],
+            weight2=two.weight.laid_out(_packed),
+            centre2=two.centre,
+            affine2=two.affine,
+            channels2=two.centre.shape[0],
+            score=score,
+            out=out,
+        )
 
     def hidden_sums(self, dz2: Tensor, layer: Hidden, weight_grad: bool) -> HiddenSums:
         (pairs, h1), h2, fields = layer.z1.shape, dz2.shape[1], norm_fields(dz2, layer.z1, layer.affine)

@@ -44,6 +44,14 @@ class Weight:
         return self._transposed
 
 
+class Layer(NamedTuple):
+    """leaky_relu(affine(x weightᵀ - centre))."""
+
+    weight: Weight
+    centre: Tensor
+    affine: Tensor
+
+
 class Hidden(NamedTuple):
     """The second layer of one slab: Z2 = leaky_relu(affine(z1)) weightᵀ."""
 

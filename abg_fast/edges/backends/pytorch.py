@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from abg_fast.edges.backends.operands import SLOPE, Hidden, HiddenSums, KeptSlabs, Shape, Weight
+from abg_fast.edges.backends.operands import SLOPE, Hidden, HiddenSums, KeptSlabs, Layer, Shape, Weight
 from abg_fast.precision import HALF_TYPES, sum_type
 from abg_fast.sizes import round_up
 
@@ -211,6 +211,14 @@ class TorchBackend:
         z2 = z1.new_empty(len(z1), len(centre))
         self.hidden(z1, affine, weight, centre, z2, False)
         self.score(z2, score_affine, score_weight, out)
+
+    def infer(
+        self, source: Tensor, target: Tensor, one: Layer, two: Layer, score: Tensor, out: Tensor
+    ) -> None:
+        """`project` and then `hidden_score`. The first layer's affine is as `hidden` takes it."""
+        z1 = self.empty_slab(source, len(out), len(one.centre))
+        self.project(source, target, one.weight, one.centre, z1, False)
+        self.hidden_score(z1, one.affine, two.weight, two.centre, two.affine, score, out)
 
     # The backward pass.
 
