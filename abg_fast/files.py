@@ -37,7 +37,9 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path | st
         if (key := _identity(path)) in claimed:
             raise InputError(f"{claimed[key]} and {name} are both {path}: give each a name of its own")
         claimed[key] = name
-    for read in inputs if existing else ():
+    if not existing:
+        return
+    for read in inputs:
         if read is not None and (clash := claimed.get(_identity(Path(read)))):
             raise InputError(f"{clash} would overwrite {read}, which this command reads: choose another name")
 
@@ -80,6 +82,17 @@ def locked(path: Path, folder: bool = False) -> Iterator[None]:
         with suppress(OSError):
             for parent in made:
                 parent.rmdir()
+
+
+@contextmanager
+def output_file(path: Path, replace: bool) -> Iterator[Path]:
+    """Lock a file that the user named, and yield where to write it: a link stays, and its file is written."""
+    with locked(path):
+        if path.is_dir():
+            raise InputError(f"{path} is a folder: name a file")
+        if path.exists() and not replace:
+            raise InputError(f"{path} exists: choose another name, or add --overwrite")
+        yield path.resolve() if path.is_symlink() else path
 
 
 @contextmanager

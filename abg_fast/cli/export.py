@@ -5,8 +5,7 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
-from abg_fast.errors import InputError
-from abg_fast.files import check_outputs, locked
+from abg_fast.files import check_outputs, output_file
 from abg_fast.model.abg import Side, load
 from abg_fast.model.serving import check_destination, export
 from abg_fast.training.run_folder import run_files
@@ -27,12 +26,10 @@ class Export:
 
     def run(self) -> int:
         check_destination(self.out)
-        with locked(self.out):
-            check_outputs({"--out": self.out}, run_files(self.model))
-            if self.out.exists() and not self.overwrite:
-                raise InputError(f"{self.out} exists: choose another name, or add --overwrite")
+        check_outputs({"--out": self.out}, run_files(self.model))
+        with output_file(self.out, self.overwrite) as file:
             model = load(self.model, "cpu")
-            export(model, self.out, self.side)
+            export(model, file, self.side)
         shapes = f"(videos, frames, {model.in_features})", f"(videos, {len(model.class_names)})"
         print(f"{self.out}: features {shapes[0]} to probabilities {shapes[1]}")
         return 0

@@ -11,12 +11,13 @@ from typing import Literal
 from tyro.conf import OmitArgPrefixes, Positional
 
 from abg_fast.cli.embeddings import recording
+from abg_fast.cli.plugins import plugin_files
 from abg_fast.cli.shared import exit_status, on_device
 from abg_fast.data import Backbone, Domain, ReadOptions, align, files_read
 from abg_fast.data.inputs import read_all
 from abg_fast.data.video.pretrained import locate
 from abg_fast.errors import InputError
-from abg_fast.files import atomic_path, check_outputs, locked, write_csv, write_rows
+from abg_fast.files import atomic_path, check_outputs, output_file, write_csv, write_rows
 from abg_fast.model.abg import ABG, load
 from abg_fast.training.config import Execution
 from abg_fast.training.run_folder import run_files
@@ -59,35 +60,36 @@ class Predict(_Scoring):
     def run(self) -> int:
         model = self.load_model()
         with ExitStack() as stack:
-            self._reserve_outputs(stack, backbone_of(model))
+            self._check_outputs(backbone_of(model))
+            out = embeddings = None
+            if self.out:
+                out = stack.enter_context(output_file(self.out, self.overwrite or _is_predictions(self.out)))
+            if self.embeddings:
+                embeddings = stack.enter_context(output_file(self.embeddings, self.overwrite))
             domain = self.read_videos(model, "ignore")
             batches = model.stream(domain, self.side, progress=True)
-            if self.embeddings:  # it takes its name last, so that a failure replaces neither file
-                scratch = stack.enter_context(atomic_path(self.embeddings))
+            if embeddings:  # it takes its name last, so that a failure replaces neither file
+                scratch = stack.enter_context(atomic_path(embeddings))
                 batches = recording(batches, scratch, domain.ids, model.class_names)
             rows = decide(batches, len(domain)).rows(domain.ids, model.class_names)
-            if self.out:
-                write_csv(self.out, rows)
+            if out:
+                write_csv(out, rows)
             else:
                 write_rows(sys.stdout, rows)
         return exit_status(domain)
 
-    def _reserve_outputs(self, stack: ExitStack, backbone: Backbone | None) -> None:
+    def _check_outputs(self, backbone: Backbone | None) -> None:
         read = self.read
         if backbone and backbone.is_local and not read.backbone:
             with suppress(InputError):  # features need no backbone
                 read = replace(read, backbone=locate(backbone, read))
         outputs = {"--out": self.out, "--embeddings": self.embeddings}
-        check_outputs(outputs, chain(run_files(self.model), files_read([self.path], read)))
-        for path in filter(None, outputs.values()):
-            stack.enter_context(locked(path))
-            if path.is_dir():
-                raise InputError(f"{path} is a folder: name a file")
-            if path.exists() and not (self.overwrite or (path == self.out and _is_predictions(path))):
-                raise InputError(f"{path} exists: choose another name, or add --overwrite")
+        check_outputs(outputs, chain(run_files(self.model), plugin_files(), files_read([self.path], read)))
 
 
 def _is_predictions(path: Path) -> bool:
+    if not path.is_file():
+        return False
     with path.open("rb") as file:
         return file.readline(100).rstrip() == ",".join(PREDICTION_COLUMNS).encode()
 

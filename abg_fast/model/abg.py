@@ -91,13 +91,21 @@ class ABG(nn.Module):
         if config.input_norm != "none":
             self.input_norms.update({side: nn.BatchNorm1d(in_features, affine=affine) for side in sides})
         width = config.width
-        graph: tuple[Any, ...] = (width, width, config.graph_layers, config.dropout, config.normalize)
-        graph += (backend, precision, memory_budget)
-        self.frame_graph = FrameBipartiteGraph(in_features, *graph) if recipe.graphs else None
+        graph: dict[str, Any] = {
+            "node_features": width,
+            "edge_features": width,
+            "num_layers": config.graph_layers,
+            "dropout": config.dropout,
+            "normalize": config.normalize,
+            "backend": backend,
+            "precision": precision,
+            "memory_budget": memory_budget,
+        }
+        self.frame_graph = FrameBipartiteGraph(in_features, **graph) if recipe.graphs else None
         self.frame_network = None if recipe.graphs else NodeNetwork(in_features, width, config.dropout)
         self.aggregator = make_aggregator(config.aggregator, config.frames, width)
         self.dropout = nn.Dropout(config.dropout)
-        self.video_graph = VideoBipartiteGraph(width, *graph) if recipe.graphs == 2 else None
+        self.video_graph = VideoBipartiteGraph(width, **graph) if recipe.graphs == 2 else None
         self.classifier = head(width, num_classes)
         self.alignment: Method = recipe(config, num_classes)
         if self.frame_graph is not None and self.video_graph is not None:
@@ -211,8 +219,8 @@ class ABG(nn.Module):
         Returns:
             The batch's own output.
         """
-        source = self._frames(as_domain(source, "source", self.in_features), slice(None))
-        target = self._frames(as_domain(target, "target", self.in_features), slice(None))
+        source = self._frames(as_domain(source, "source", self.in_features))
+        target = self._frames(as_domain(target, "target", self.in_features))
         with evaluating(self):
             out = kept = self._run(source, target, None)
             if self.recipe.graphs and not exact:
@@ -321,7 +329,7 @@ class ABG(nn.Module):
         # Autocast cannot mix the two half types.
         return videos.to(self._weight.dtype) if torch.is_autocast_enabled(videos.device.type) else videos
 
-    def _frames(self, domain: Domain, videos: slice) -> Tensor:
+    def _frames(self, domain: Domain, videos: slice = slice(None)) -> Tensor:
         return domain.centres(videos, self.config.frames).to(self._weight)
 
     def _existing_context(self) -> list[LayerContext]:
@@ -377,15 +385,7 @@ def load(path: str | PathLike[str], device: str | torch.device | None = None, **
         model = ABG(saved.in_features, len(saved.class_names), class_names=saved.class_names, **options)
     device = choose_device(device)
     model.to(device, saved.weights["classifier.weight"].dtype)
-    try:
-        model.load_state_dict(saved.weights)
-    except RuntimeError as error:
-        cause = str(error).splitlines()[-1].strip()
-        if model.recipe.code_digest():
-            raise InputError(
-                f"{file} does not fit the method {name} as it is now defined: {cause}"
-            ) from error
-        raise storage.FORMAT.damaged(file, f"its tensors are not those of its header: {cause}") from error
+    storage.fill(model, saved, file, own_method=bool(model.recipe.code_digest()))
     layers = [LayerContext(*(x.to(device) for x in layer)) for layer in saved.context]
     model._keep_context(layers, saved.context_is_exact)
     model.backbone, model.temperature = saved.backbone, saved.temperature

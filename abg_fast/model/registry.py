@@ -92,7 +92,7 @@ class Method(nn.Module):
             if issubclass(base, Method) and not _is_built_in(base):
                 with suppress(OSError, TypeError):  # typed at a prompt, it has no source
                     code += inspect.getsource(base)
-        return code and hashlib.sha256(code.encode()).hexdigest()[:16]
+        return hashlib.sha256(code.encode()).hexdigest()[:16] if code else ""
 
 
 def _is_built_in(method: type[Method]) -> bool:

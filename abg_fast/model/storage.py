@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from abg_fast.checks import check_count
 from abg_fast.domains.backbone import Backbone
@@ -90,6 +90,19 @@ def read(file: Path) -> Saved:
         raise FORMAT.damaged(file, f"it lacks {error}") from error
     except (ValueError, TypeError, AttributeError) as error:
         raise FORMAT.damaged(file, f"its header is wrong: {error}") from error
+
+
+def fill(model: nn.Module, saved: Saved, file: Path, own_method: bool) -> None:
+    """Load the weights. Those that do not fit are the fault of a user's own method, or else of the file."""
+    try:
+        model.load_state_dict(saved.weights)
+    except RuntimeError as error:
+        name, cause = saved.architecture.method, str(error).splitlines()[-1].strip()
+        if own_method:
+            raise InputError(
+                f"{file} does not fit the method {name} as it is now defined: {cause}"
+            ) from error
+        raise FORMAT.damaged(file, f"its tensors are not those of its header: {cause}") from error
 
 
 def _parse(tensors: dict[str, Tensor], header: dict[str, Any]) -> Saved:

@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.manifold import TSNE
 
 _MOST_NAMED = 40  # classes; past that, names no longer fit an axis
+_MOST_NUMBERED = 20  # classes; past that, numbers no longer fit the cells
 _NAME_LENGTH = 20
 MOST_CELLS = 500  # along a side of the confusion matrix, which has about as many pixels
 
@@ -45,7 +46,8 @@ def confusion(labels: np.ndarray, predictions: np.ndarray, names: Sequence[str])
     classes, places = np.unique(np.stack([labels, predictions]), return_inverse=True)
     cells = min(len(classes), MOST_CELLS)
     counts = np.zeros((cells, cells))
-    np.add.at(counts, tuple(places.reshape(2, -1) * cells // len(classes)), 1)
+    rows, columns = places.reshape(2, -1) * cells // len(classes)
+    np.add.at(counts, (rows, columns), 1)
     shares = 100 * counts / counts.sum(1, keepdims=True).clip(1)
     figure = Figure((7, 6), layout="constrained")
     axes = figure.subplots()
@@ -54,11 +56,11 @@ def confusion(labels: np.ndarray, predictions: np.ndarray, names: Sequence[str])
     figure.colorbar(image, label="% of the true class", shrink=0.8)
     for axis in (axes.xaxis, axes.yaxis):
         _name_ticks(axis, range(len(classes)), [names[label] for label in classes])
-    for row, column in np.argwhere(shares >= 0.5) if len(classes) <= 20 else ():
-        value = shares[row, column]
-        axes.text(
-            column, row, f"{value:.0f}", ha="center", va="center", size=8, color="w" if value > 55 else "k"
-        )
+    if len(classes) <= _MOST_NUMBERED:
+        for row, column in np.argwhere(shares >= 0.5):
+            share = shares[row, column]
+            colour = "white" if share > 55 else "black"
+            axes.text(column, row, f"{share:.0f}", ha="center", va="center", size=8, color=colour)
     axes.set(xlabel="Predicted", ylabel="True")
     return figure
 

@@ -199,3 +199,23 @@ def test_a_model_saved_over_a_runs_own_is_neither_reported_on_nor_replaced(run, 
     (out / "model.safetensors").unlink()
     run(*words)
     assert_same_weights(abg_fast.load(out), own)
+
+
+def test_an_output_that_is_a_link_is_written_through(run, flags, out, target, tmp_path):
+    run("train", *flags(), "--no-report")
+    file, link = tmp_path / "kept.csv", tmp_path / "latest.csv"
+    file.write_text("id,label,confidence\n")
+    link.symlink_to(file)
+    run("predict", out, target, "--out", link)
+    assert link.is_symlink() and len(file.read_text(encoding="utf-8").splitlines()) == 22
+
+
+def test_neither_a_plugin_nor_a_folder_is_an_output(run, refused, flags, out, target, tmp_path):
+    run("train", *flags(), "--no-report")
+    plugin, folder = tmp_path / "mine.py", tmp_path / "model.pt2"
+    plugin.write_text("")
+    folder.mkdir()
+    words = ["predict", out, target, "--plugin", plugin]
+    run(*words)  # which leaves Python's own cache of it
+    assert "which this command reads" in refused(*words, "--out", plugin, "--overwrite")
+    assert "is a folder" in refused("export", out, "--out", folder, "--overwrite")
