@@ -22,9 +22,9 @@ def read_all(
     """Domains for the paths among `inputs`, all checked before any is used."""
     unread = [data for data in inputs if data is not None and not isinstance(data, Domain)]
     paths = [data if isinstance(data, Part) else Path(data) for data in unread]
-    found = iter(read_domains(paths, options or ReadOptions(), like) if paths else ())
-    domains = [data if data is None or isinstance(data, Domain) else next(found) for data in inputs]
-    for domain, data in zip(domains, inputs, strict=True):
-        for line in domain.skipped if domain is not None and domain is not data else ():
+    read = read_domains(paths, options or ReadOptions(), like) if paths else []
+    for domain in read:
+        for line in domain.skipped:
             log.warning("Left out %s", line)
-    return domains
+    found = iter(read)
+    return [data if data is None or isinstance(data, Domain) else next(found) for data in inputs]

@@ -164,7 +164,7 @@ def test_a_listed_video_may_have_any_suffix(tmp_path):
 def test_advice_on_the_root_is_right(listed, tmp_path):
     path = listed("a 0\nb 1", "lists/l.txt")
     assert f"give --root {tmp_path}" in refusal(path)
-    assert f"Check that --root {tmp_path} holds them" in refusal(listed("c 0"), root=tmp_path)
+    assert f"Check that --root {tmp_path} holds them" in refusal(listed("absent 0"), root=tmp_path)
 
 
 HEADINGS = ["path", "id", "label", "split", "start_frame", "end", "start_time", "duration", "frames"]

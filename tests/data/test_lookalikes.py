@@ -9,7 +9,7 @@ import pytest
 import torch
 from data.samples import features, names_of, read, refusal, write, write_npy
 
-from abg_fast.data import ReadOptions, read_domain, read_domains
+from abg_fast.data import ReadOptions, align, read_domain, read_domains
 from abg_fast.data.classes.class_file import read_class_file
 from abg_fast.errors import InputError
 
@@ -116,6 +116,12 @@ def test_splits_under_other_names_are_not_merged(listed, text, split, options):
     assert list(read(listed(text), split=split, **options).ids) == ["b"]
 
 
+def test_a_folder_around_a_target_is_named_as_the_cause(tmp_path):
+    write_npy(tmp_path / "clips/a.npy", X[0])
+    with pytest.raises(InputError, match="If clips is only a folder"):
+        align(read(tmp_path), ("run", "walk"), 3, None)
+
+
 def test_a_column_may_be_declared_no_split(listed):
     assert len(read(listed("path,label,fold\na,x,0\nb,x,1"), split_column="none")) == 2
 
@@ -148,6 +154,7 @@ def test_bounds_within_a_json_entry_are_not_passed_over(listed):
         '"file" "class"\n"a.npy" "run"\n"b.npy" "ride bike"',
         '"a.npy" "run"\n"b.npy" "ride bike"',
         '[["a", "run"], ["b", "ride bike"]]',
+        '{"path": {"0": "a", "1": "b"}, "label": {"0": "run", "1": "ride bike"}}',
     ],
 )
 def test_lists_that_leave_no_doubt_are_read(listed, text):

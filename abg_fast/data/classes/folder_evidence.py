@@ -1,5 +1,6 @@
 """Holding labels against the class folders that their videos lie in."""
 
+import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations
@@ -16,7 +17,8 @@ SETTLE = "add --labels-from folders or --labels-from list to say which is right"
 
 def folders_of(ids: Iterable[str]) -> list[str]:
     """The last folder in each id, or ""."""
-    return [("//" + str(name).replace("\\", "/").rstrip("/")).rsplit("/", 2)[1] for name in ids]
+    paths = (str(name).replace("\\", "/").rstrip("/") for name in ids)
+    return [posixpath.basename(posixpath.dirname(path)) for path in paths]
 
 
 def check_folders(
@@ -89,8 +91,10 @@ def numbers_by_folder(domain: Domain, names: Sequence[str]) -> dict[int, int] | 
 
 def clashing_numbers(inputs: Sequence[tuple[str, Sequence[str], np.ndarray]]) -> list[str]:
     """Given the origin, ids and numbers of inputs without names: where two number one class differently."""
+    if len(inputs) < 2:
+        return []
     numbered = []
-    for origin, ids, labels in inputs if len(inputs) > 1 else ():
+    for origin, ids, labels in inputs:
         numbers = _numbers_of(ids, labels)
         if len(numbers) > 1 and all(len(found) == 1 for found in numbers.values()):
             numbered.append((origin, {loosely(folder): min(found) for folder, found in numbers.items()}))

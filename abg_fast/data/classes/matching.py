@@ -121,6 +121,10 @@ def _match_classes(domain: Domain, used: list[int], names: Sequence[str]) -> tup
     else:
         matches = {label: label for label in used if label < len(names)}
     if lacking := [own[label] if own else label for label in used if label not in matches]:
-        advice = ": name its numbers with --classes" if own and None not in numbers else ""
+        advice = ""
+        if own and None not in numbers:
+            advice = ": name its numbers with --classes"
+        elif own and len(own) == 1:
+            advice = f". If {own[0]} is only a folder around the videos, give that folder itself"
         return matches, f"the source lacks the class {some(lacking)}; it has {some(names)}{advice}"
     return matches, ""

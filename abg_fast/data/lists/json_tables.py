@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from abg_fast.data.lists.columns import ID_HEADINGS, PATH_HEADINGS, heading
 from abg_fast.data.lists.lines import MAX_LINE_LENGTH, Line, Text, lines_of, read_text
 from abg_fast.data.lists.splits import is_split
 from abg_fast.errors import InputError
@@ -121,11 +122,23 @@ def _unwrapped(value: Any) -> Any:
         )
     if inner:
         return value[inner[0]]
+    if _is_by_column(value):
+        rows = next(iter(value.values()))
+        return [{name: column[row] for name, column in value.items()} for row in rows]
     if value and all(_is_split_of_entries(key, entries) for key, entries in value.items()):
         return [
             {"split": key, **record} for key, entries in value.items() for record in video_records(entries)
         ]
     return value
+
+
+def _is_by_column(value: Record) -> bool:
+    """As pandas saves a table: an object for each column, from row numbers to cells."""
+    if not any(heading(key) in (*PATH_HEADINGS, *ID_HEADINGS) for key in value):
+        return False
+    first = next(iter(value.values()))
+    alike = all(isinstance(column, dict) and column.keys() == first.keys() for column in value.values())
+    return alike and all(map(str.isdecimal, first))
 
 
 def _is_split_of_entries(key: str, entries: Any) -> bool:
