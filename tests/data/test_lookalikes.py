@@ -164,8 +164,8 @@ def test_lists_that_leave_no_doubt_are_read(listed, text):
 
 
 def test_a_column_given_by_number_is_never_a_cell_of_that_number(listed):
-    path = listed("1 a.npy 0\n2 b.npy 1\n3 c.npy 1")
-    assert read(path, id_column="2", label_column="3").labels.tolist() == [0, 1, 1]
+    path = listed("1 a.npy 0\n2 b.npy 1\n3 c.npy 1\n4 d.npy 2")
+    assert read(path, id_column="2", label_column="3").labels.tolist() == [0, 1, 1, 2]
 
 
 def test_one_column_is_not_both_id_and_label(listed):
