@@ -102,6 +102,12 @@ def test_a_sound_backend_passes_and_leaves_no_trace(monkeypatch, tmp_path, child
     assert torch.equal(torch.get_rng_state(), state)
 
 
+def test_a_trial_that_was_suspended_is_no_failure(monkeypatch):
+    outcomes = iter([isolation._unfinished(isolation.PATIENCE["cpu"]), Outcome("", True, 0.1)])
+    monkeypatch.setattr(isolation, "_in_child", lambda *_: next(outcomes))
+    assert auto() == FIRST
+
+
 def test_steps_down_one_backend_at_a_time(monkeypatch, trials):
     monkeypatch.setitem(FAMILIES, "auto", ("cpu-fused", FIRST, "torch"))
     monkeypatch.setattr(BACKENDS["cpu-fused"], "preferred", lambda operand: True)

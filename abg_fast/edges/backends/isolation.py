@@ -31,7 +31,10 @@ class Outcome(NamedTuple):
 def run_trial(backend: str, device: torch.device, operand: torch.dtype) -> Outcome:
     """In a child process, or in a thread where there can be none or the card admits no second process."""
     patience = PATIENCE[device.type]
-    if outcome := _in_child(backend, device, operand, patience):
+    outcome = _in_child(backend, device, operand, patience)
+    if outcome == _unfinished(patience):  # a job that was suspended looks the same, but only once
+        outcome = _in_child(backend, device, operand, patience)
+    if outcome:
         return outcome
     if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
         return Outcome("it cannot be tried during a graph capture; call the layer once before", lasting=False)
