@@ -13,8 +13,8 @@ from abg_fast.data.inputs import read_all
 from abg_fast.errors import InputError
 from abg_fast.model.abg import load
 from abg_fast.training.config import TrainConfig
+from abg_fast.training.preparation import NO_SOURCE, backbone_of, input_files, read_as_begun
 from abg_fast.training.presets import PRESETS, Preset
-from abg_fast.training.trainer import NO_SOURCE, backbone_of, input_files, read_as_begun
 
 
 @dataclass(kw_only=True)

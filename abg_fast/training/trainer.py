@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from os import PathLike
@@ -11,11 +11,9 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
 
-from abg_fast.data import Domain, ReadOptions, align, class_names_of, files_read, pool
-from abg_fast.data.inputs import Data, read_all
-from abg_fast.domains.backbone import Backbone
+from abg_fast.data import ReadOptions
+from abg_fast.data.inputs import Data
 from abg_fast.errors import InputError, import_extra
 from abg_fast.model.abg import ABG, load
 from abg_fast.model.settings import Architecture
@@ -25,6 +23,7 @@ from abg_fast.training.config import AUTO, Settled, TrainConfig
 from abg_fast.training.guidance import Guidance
 from abg_fast.training.loop import run_steps
 from abg_fast.training.planning import Plan, make_plan
+from abg_fast.training.preparation import input_files, predates_auto, prepare, read_as_begun
 from abg_fast.training.results import finish
 from abg_fast.training.run_folder import RunFolder
 from abg_fast.training.step import Step, uses_bfloat16
@@ -32,8 +31,6 @@ from abg_fast.training.task import Task
 from abg_fast.training.world import World, joined
 
 log = logging.getLogger("abg_fast")
-
-NO_SOURCE = "give --source, or a model to adapt with --init-from"
 
 
 class Result(NamedTuple):
@@ -118,62 +115,6 @@ def train(
         choices = {"settings": plan.settings, "reasons": plan.reasons} if plan.reasons else None
         summary = finish(model, task, settled, context_size, folder, progress, choices)
         return Result(load(folder.model, world.device, **settled.model_options()), summary)
-
-
-def input_files(
-    data: Sequence[Any], options: ReadOptions, init_from: str | PathLike[str] | None
-) -> Iterator[Path]:
-    """Every file that a run reads, and so must not write."""
-    if init_from is not None:
-        yield model_path(init_from)
-    yield from files_read([Path(path) for path in data if isinstance(path, str | PathLike)], options)
-
-
-def prepare(
-    sources: Sequence[Any],
-    target: Data,
-    test: Data | None,
-    config: TrainConfig,
-    init_from: str | PathLike[str] | None,
-    read: ReadOptions | None = None,
-) -> tuple[Task, TrainConfig, ABG | None]:
-    """The checked data. With `init_from`, also that model, and `config` made to fit it."""
-    if init_from is None and not sources:
-        raise InputError(NO_SOURCE)
-    saved = None if init_from is None else load(init_from, "cpu")
-    backbone = backbone_of(saved)
-    *sources, target_domain, test_domain = read_all([*sources, target, test], read, backbone)
-    if saved is None:
-        return Task.prepare(pool(sources), target_domain, test_domain, config), config, None
-
-    def suited(domain: Domain) -> Domain:
-        return align(domain, saved.class_names, saved.in_features, backbone)
-
-    config, opinions = warm_start.configured_like(saved, config), list[Tensor]()
-    if sources:
-        source = pool(sources)
-        class_names_of(source)  # refuses a source without labels
-        source = suited(source)
-    else:
-        source, opinions = warm_start.stand_in_source(saved, suited(target_domain))
-    task = Task.prepare(source, target_domain, test_domain, config, saved.class_names)
-    return replace(task, opinions=opinions), config, saved
-
-
-def predates_auto(earlier: dict[str, Any] | None) -> bool:
-    """Whether this run.json is of a run begun under release 0.1, whose defaults it keeps."""
-    return earlier is not None and "plan" not in earlier
-
-
-def read_as_begun(read: ReadOptions, earlier: dict[str, Any] | None) -> ReadOptions:
-    """Raw videos of a resumed run must give the features that they gave at first."""
-    if not predates_auto(earlier):
-        return read
-    return replace(read, preprocessing=read.preprocessing or "0.1", paper_backbone=True)
-
-
-def backbone_of(model: ABG | None) -> Backbone | None:
-    return Backbone.from_dict(model.backbone) if model is not None and model.backbone else None
 
 
 def _leaders(world: World, value: Any) -> Any:
