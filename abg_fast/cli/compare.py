@@ -11,7 +11,7 @@ from abg_fast.cli.training_inputs import TrainingInputs
 from abg_fast.errors import InputError
 from abg_fast.training.comparison import Comparison, earlier_run
 from abg_fast.training.config import AUTO, TrainConfig
-from abg_fast.training.trainer import predates_auto
+from abg_fast.training.preparation import predates_auto
 from abg_fast.training.world import is_leader
 
 MAX_RUNS = 10_000

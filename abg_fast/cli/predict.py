@@ -20,9 +20,9 @@ from abg_fast.errors import InputError
 from abg_fast.files import atomic_path, check_outputs, output_file, write_csv, write_rows
 from abg_fast.model.abg import ABG, load
 from abg_fast.training.config import Execution
+from abg_fast.training.preparation import backbone_of
 from abg_fast.training.run_folder import run_files
 from abg_fast.training.scores import PREDICTION_COLUMNS, decide, score
-from abg_fast.training.trainer import backbone_of
 
 
 @dataclass

@@ -13,9 +13,10 @@ from abg_fast.errors import InputError
 from abg_fast.files import check_outputs, locked, write_csv, write_text
 from abg_fast.training import planning, standings
 from abg_fast.training.config import AUTO, TrainConfig
+from abg_fast.training.preparation import prepare
 from abg_fast.training.run_folder import RunFolder, read_json
 from abg_fast.training.task import Task, labels_of
-from abg_fast.training.trainer import prepare, train
+from abg_fast.training.trainer import train
 from abg_fast.training.world import World, joined
 
 log = logging.getLogger("abg_fast")

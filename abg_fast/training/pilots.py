@@ -4,17 +4,21 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from abg_fast.training import views
 from abg_fast.training.kernel_model import SelfTraining, smoothing_over
-from abg_fast.training.miniature import Sample, label_free_score
+from abg_fast.training.miniature import Sample, agreement, label_free_score
 
 EVENNESS = {"classes held even": 1.0, "classes nudged towards even": 0.5, "classes left free": 0.0}
 _SMOOTHING_NEIGHBOURS = 5
 _STEADINESS_WEIGHT = 0.4  # a pilot that overturns many of its first guesses has usually gone astray
 _EVEN_CREDIT = 0.04  # many targets are even, and holding them so costs a little steadiness even then
 _VOTE_SHARPNESS = 75  # a pilot whose merit is lower by 0.03 gets a tenth of the say
+_ONE_CLASS_SHARE = 0.85
+_SURE_SCORE = 0.6  # a shift that drives all videos into one class seldom leaves them scores above this
+_CLEAN_AGREEMENT = 0.95
 
 
 class Pilot(NamedTuple):
@@ -57,6 +61,25 @@ def vote(pilots: Sequence[Pilot], neighbours: Tensor) -> Vote:
     probabilities = torch.tensordot(says, torch.stack([pilot.probabilities for pilot in pilots]), 1)
     score = label_free_score(probabilities.argmax(1), neighbours, classes)
     return Vote(probabilities, score, pilots, scores, says)
+
+
+def mostly_one_class(scores: Tensor) -> bool:
+    return bool(scores.argmax(1).bincount().max() >= _ONE_CLASS_SHARE * len(scores))
+
+
+def sees_one_class(found: Vote, neighbours: Tensor) -> bool:
+    """Whether the unaligned pilot is sure of a single class, and the vote has no clean clusters to show.
+
+    The label-free score cannot tell such a target from a collapsed model, and would have it split.
+    """
+    first = found.pilots[0].first
+    clean = agreement(found.probabilities.argmax(1), neighbours) >= _CLEAN_AGREEMENT
+    return mostly_one_class(first) and bool(first.amax(1).mean() >= _SURE_SCORE and not clean)
+
+
+def unadapted(pilot: Pilot) -> Pilot:
+    """With the guesses that it had before self-training."""
+    return pilot._replace(probabilities=F.one_hot(pilot.first.argmax(1), pilot.first.shape[1]).float())
 
 
 class Flight:

@@ -72,6 +72,9 @@ def make_plan(
     if sample.suffices:
         flown = pilots.fly(sample)
         vote = pilots.vote(flown, sample.neighbours)
+        if pilots.sees_one_class(vote, sample.neighbours):
+            plan.reasons.append("The target looks like a single class, which aligning would split.")
+            vote = pilots.vote([pilots.unadapted(flown[0])], sample.neighbours)
         _choose_adaptation(plan, config, sample, vote)
         # Pilots that saw only a part of the source know less than the model will.
         votes = vote.probabilities * len(sample.labels) / len(task.tame["source"])

@@ -22,7 +22,7 @@ from abg_fast.training import checkpoints, memory, warm_start
 from abg_fast.training.config import AUTO, Settled, TrainConfig
 from abg_fast.training.guidance import Guidance
 from abg_fast.training.loop import run_steps
-from abg_fast.training.planning import Plan, make_plan
+from abg_fast.training.planning import Plan, make_plan, sizes
 from abg_fast.training.preparation import input_files, predates_auto, prepare, read_as_begun
 from abg_fast.training.results import finish
 from abg_fast.training.run_folder import RunFolder
@@ -132,6 +132,8 @@ def _plan(
     if config.method != AUTO:
         return Plan(), None
     recorded = Plan.read(earlier.get("plan", {}), len(task.class_names), folder.settings) if earlier else None
+    if recorded:
+        recorded.settings = sizes(task, config, world.device, world.size) | recorded.settings
     if recorded and checkpoints.saved(folder.checkpoints):
         return recorded, None
     plan, guidance = make_plan(task, config, world.device, world.size)

@@ -18,6 +18,7 @@ from abg_fast.training.task import tame_videos
 
 _METHOD_BY_GRAPHS = ("abg-no-graph", "abg", "habg")
 _MOST_UNEVEN = 0.55  # total variation from an even mix; half of the classes are at 0.5
+_FAMILIAR = 1.5  # the mean squared standard score, which is 1 for the frames that a norm has seen
 _FREE = ("method", "dropout", "shared_norm")  # parts of the architecture that the weights do not fix
 
 
@@ -68,10 +69,12 @@ def stand_in_source(saved: ABG, target: Domain) -> tuple[Domain, list[Tensor]]:
 
     frames = target.centres(videos, saved.config.frames)
     opinions = [saved.predict(frames).float()]
-    flight.add("as saved", (opinions[0] - 1 / classes, covariance), aligned=False)
-    voters = list(flight.pilots)
-    if saved.input_norms:
-        renewed = saved.predict(_moved_onto(_norm_for(saved, "target"), frames)).float()
+    as_saved = flight.add("as saved", (opinions[0] - 1 / classes, covariance), aligned=False)
+    voters, norm = [as_saved], _norm_for(saved, "target") if saved.input_norms else None
+    if norm is not None and pilots.mostly_one_class(opinions[0]) and _is_familiar(norm, frames):
+        voters = [pilots.unadapted(as_saved)]
+    elif norm is not None:
+        renewed = saved.predict(_moved_onto(norm, frames)).float()
         free = flight.add("re-estimated", (renewed - 1 / classes, covariance), aligned=True, any_mix=False)
         # The statistics of a few classes cannot stand for those of all, and there is no source to reweigh.
         if (flight.mix(free.probabilities) - flight.even).abs().sum() / 2 <= _MOST_UNEVEN:
@@ -80,11 +83,20 @@ def stand_in_source(saved: ABG, target: Domain) -> tuple[Domain, list[Tensor]]:
     return replace(target.select(videos), labels=labels, class_names=saved.class_names), opinions
 
 
-def _moved_onto(norm: torch.nn.Module, frames: Tensor) -> Tensor:
-    """`frames` with the norm's statistics, which is the same as giving the norm theirs."""
+def _statistics(norm: torch.nn.Module) -> tuple[Tensor, Tensor]:
+    """Its mean and deviation."""
     assert isinstance(norm, torch.nn.BatchNorm1d)
     assert norm.running_mean is not None and norm.running_var is not None
-    variance, mean = torch.var_mean(frames, (0, 1))
-    return (frames - mean) * (
-        (norm.running_var + norm.eps) / (variance + norm.eps)
-    ).sqrt() + norm.running_mean
+    return norm.running_mean, (norm.running_var + norm.eps).sqrt()
+
+
+def _is_familiar(norm: torch.nn.Module, frames: Tensor) -> bool:
+    mean, deviation = _statistics(norm)
+    return bool(((frames - mean) / deviation).square().mean() <= _FAMILIAR)
+
+
+def _moved_onto(norm: torch.nn.Module, frames: Tensor) -> Tensor:
+    """`frames` with the norm's statistics, which is the same as giving the norm theirs."""
+    mean, deviation = _statistics(norm)
+    own_deviation, own_mean = torch.std_mean(frames, (0, 1))
+    return (frames - own_mean) / own_deviation.clamp_min(1e-20) * deviation + mean

@@ -53,6 +53,12 @@ def test_a_target_of_two_classes_is_not_forced_into_the_sources_mix(train):
     assert "choices" not in named.summary
 
 
+def test_a_target_of_one_class_is_not_split(train):
+    target = make_domain(320, seed=1, names=NAMES)
+    result = train(target=target.select(target.labels == 3))
+    assert result.accuracy == 100 and "a single class" in " ".join(result.summary["choices"]["reasons"])
+
+
 def test_the_choices_are_printed_and_recorded(train, caplog):
     with caplog.at_level(logging.INFO, "abg_fast"):
         choices = train(target=TWO_CLASSES, steps=2).summary["choices"]

@@ -90,6 +90,8 @@ def test_resuming_needs_the_same_options_and_data(tmp_path):
         train(tmp_path, resume=True, seed=1)
     with pytest.raises(InputError, match="target data differs"):
         train(tmp_path, make_domain(20, seed=7), resume=True)
+    with pytest.raises(InputError, match="width was 8 and is now 64"):
+        train(tmp_path, resume=True, width=None)
     again = train(tmp_path, resume=True, memory_budget="1GiB", test=make_domain(9))
     assert_same_weights(again.model, first.model)
     assert again.summary["test"]["videos"] == 9

@@ -34,6 +34,11 @@ def test_a_saved_model_adapts_to_a_new_target(saved, tmp_path, source):
     assert_same_weights(blind.model, result.model)
 
 
+def test_without_the_source_the_statistics_of_one_class_are_not_taken_for_all(saved, tmp_path):
+    target = make_domain(60, seed=3)
+    assert adapt(saved, tmp_path, target=target.select(target.labels == 1)).accuracy == 100
+
+
 def test_the_source_may_number_its_classes_otherwise(saved, tmp_path):
     turned = replace(SOURCE, labels=2 - SOURCE.labels, class_names=("c", "b", "a"))
     assert_same_weights(
