@@ -26,19 +26,20 @@ def markdown(title, header, rows):
 
 
 def by_mix(runs):
-    cells, variants = grouped(runs, "variant", "group", "mix"), grouped(runs, "variant")
-    columns = [(group, mix) for group in GROUPS for mix in GROUPS[group].mixes]
+    """A variant that has only some of a row's runs is left out of it."""
+    complete = {}
+    for row, own in grouped(runs, "group", "mix").items():
+        by_variant = grouped(own, "variant")
+        most = max(map(len, by_variant.values()))
+        complete[row] = {name: average(some) for (name,), some in by_variant.items() if len(some) == most}
+    variants = sorted({name for means in complete.values() for name in means}, reverse=True)
     rows = [
-        [
-            *variant,
-            *(
-                f"{average(cells[key]):.1f}" if (key := variant + column) in cells else ""
-                for column in columns
-            ),
-        ]
-        for variant in variants
+        [f"{group}, {mix}", *(f"{means[name]:.1f}" if name in means else "" for name in variants)]
+        for group in GROUPS
+        for mix in GROUPS[group].mixes
+        if (means := complete.get((group, mix)))
     ]
-    return markdown("Mean accuracy", ["", *(" ".join(column) for column in columns)], rows)
+    return markdown("Mean accuracy", ["", *variants], rows)
 
 
 def by_task(runs):
