@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -48,7 +49,9 @@ def test_a_seed_that_is_too_large_is_refused(run, flags, out):
 def test_ctrl_c_while_torch_loads_gives_no_traceback():
     # The interpreter names each module as it is loaded, which says when start-up is under way.
     command = [sys.executable, "-X", "importtime", "-m", "abg_fast", "demo"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    # A shell's background jobs ignore Ctrl-C, and their children would inherit that.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         next(line for line in process.stderr if "torch" in line)
         process.send_signal(signal.SIGINT)
         said = [line for line in process.stderr if not line.startswith("import time")]

@@ -59,7 +59,8 @@ def write_hevc(path, signal, luma, **colours):
         rows = np.zeros((plane.height, plane.line_size // 2), "<u2")
         rows[:, : plane.width] = values.round().reshape(plane.height, -1)
         plane.update(rows)
-    coding = {"x265-params": "lossless=1:log-level=none:pools=none"}
+    # With B-frames on, x265 gives a lone frame no valid decoding time, and the muxer sometimes refuses it.
+    coding = {"x265-params": "lossless=1:bframes=0:log-level=none:pools=none"}
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx265", 25, coding, width=frame.width, height=frame.height)
         stream.pix_fmt = frame.format.name
