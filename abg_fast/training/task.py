@@ -10,6 +10,7 @@ from torch import Tensor
 from abg_fast.data import Domain, align, class_names_of, wild_videos
 from abg_fast.domains.problems import some
 from abg_fast.errors import InputError
+from abg_fast.sizes import ceil_div
 from abg_fast.training.config import AUTO, Settled
 
 # Streams of randomness that follow from the seed.
@@ -67,7 +68,7 @@ class Task:
         return min(config.batch_size, len(self.tame[side]))
 
     def steps(self, epochs: int, batch_size: int) -> int:
-        return epochs * -(-max(len(self.source), len(self.target)) // batch_size)
+        return epochs * ceil_div(max(len(self.source), len(self.target)), batch_size)
 
     def fit(self, config: Settled) -> Settled:
         """The configuration with its frames and steps settled for this data."""

@@ -18,6 +18,7 @@ from abg_fast.errors import InputError, import_extra
 from abg_fast.model.abg import ABG, load
 from abg_fast.model.settings import Architecture
 from abg_fast.model.storage import model_path
+from abg_fast.sizes import ceil_div
 from abg_fast.training import checkpoints, memory, warm_start
 from abg_fast.training.config import AUTO, Settled, TrainConfig
 from abg_fast.training.guidance import Guidance
@@ -111,7 +112,9 @@ def train(
         model.eval().zero_grad()
         if not world.leads:
             return Result(model, {})
-        context_size = settled.batch_size if settled.global_graph else -(-settled.batch_size // world.size)
+        context_size = (
+            settled.batch_size if settled.global_graph else ceil_div(settled.batch_size, world.size)
+        )
         choices = {"settings": plan.settings, "reasons": plan.reasons} if plan.reasons else None
         summary = finish(model, task, settled, context_size, folder, progress, choices)
         return Result(load(folder.model, world.device, **settled.model_options()), summary)
@@ -198,7 +201,7 @@ def _check_batch(model: ABG, task: Task, config: Settled, world: World) -> int:
             f"a batch of {min(videos)} videos cannot give each of {world.size} processes {least}"
         )
     sharing_targets = 1 if config.global_graph else world.size
-    batch = memory.Batch(-(-videos[0] // world.size), -(-videos[-1] // sharing_targets))
+    batch = memory.Batch(ceil_div(videos[0], world.size), ceil_div(videos[-1], sharing_targets))
     bfloat16 = uses_bfloat16(config, world.device)
     for line in memory.check_memory(model, batch, max(videos), bfloat16):
         log.info(line)

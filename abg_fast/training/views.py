@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from abg_fast.data import Domain
+from abg_fast.sizes import ceil_div
 
 _FRAMES_PER_SEGMENT = 4
 _VIDEOS_AT_ONCE = 256
@@ -19,7 +20,7 @@ _WHITENED_SHARE = 0.02  # a direction with this share of the variance within cla
 def outline(domain: Domain, videos: np.ndarray, segments: int) -> Tensor:
     """(videos, segments, D): the mean of a few frames from each of so many equal segments."""
     most = _FRAMES_PER_SEGMENT if segments > 1 else 2 * _FRAMES_PER_SEGMENT
-    each = min(most, -(-domain.longest // segments))
+    each = min(most, ceil_div(domain.longest, segments))
     parts = [
         domain.centres(videos[first : first + _VIDEOS_AT_ONCE], segments * each)
         .unflatten(1, (segments, each))

@@ -11,7 +11,7 @@ from torch import Tensor
 from abg_fast.edges.backends import processor
 from abg_fast.edges.backends.extension import CPU
 from abg_fast.edges.backends.operands import Hidden, HiddenSums, KeptSlabs, Layer, Shape, Weight
-from abg_fast.edges.backends.portable import PortableBackend, norm_fields, pair_fields
+from abg_fast.edges.backends.portable import PortableBackend, floats, norm_fields, pair_fields
 from abg_fast.edges.backends.processor import run
 
 _FUSED_SLAB = 4096  # pairs at least, which repays adding up the weights' gradients
@@ -19,12 +19,8 @@ _FUSED_SCRATCH = 8 << 20  # narrow layers take more pairs, up to this
 _HUGE_SLAB = 4 << 20  # bytes: enough to hold an aligned huge page
 
 
-def _floats(like: Tensor, *shape: int) -> Tensor:
-    return like.new_empty(shape, dtype=torch.float32)
-
-
 def _moments(out: Tensor, measure: bool) -> Tensor | None:
-    return _floats(out, 2, out.shape[1]) if measure else None
+    return floats(out, 2, out.shape[1]) if measure else None
 
 
 class CpuBackend(PortableBackend):
@@ -74,7 +70,7 @@ class CpuBackend(PortableBackend):
         run("score", z2, **norm_fields(None, z2, affine), weight=weight, out=out)
 
     def norm_sums(self, grad: Tensor, z: Tensor, affine: Tensor, active: Tensor | None = None) -> Tensor:
-        sums = _floats(z, 2, z.shape[1])
+        sums = floats(z, 2, z.shape[1])
         run("norm_sums", z, **norm_fields(grad, z, affine), sums=sums, active=active)
         return sums
 
@@ -166,17 +162,17 @@ class FusedCpuBackend(CpuBackend):
 
     def hidden_sums(self, dz2: Tensor, layer: Hidden, weight_grad: bool) -> HiddenSums:
         (pairs, h1), h2, fields = layer.z1.shape, dz2.shape[1], norm_fields(dz2, layer.z1, layer.affine)
-        carried, sums, dw2 = self.empty_slab(dz2, pairs, h1), _floats(dz2, 2, h1), None
+        carried, sums, dw2 = self.empty_slab(dz2, pairs, h1), floats(dz2, 2, h1), None
         run(
             "carry_sums", dz2, **fields, **_weight_fields(layer.weight.transposed), sums=sums, carried=carried
         )
         if weight_grad:
-            dw2 = _floats(dz2, h2, h1)
+            dw2 = floats(dz2, h2, h1)
             run("hidden_weight_grad", dz2, **fields, rows=h2, dw=dw2)
         return HiddenSums(carried, sums, dw2)
 
     def weight_grad(self, dz: Tensor, source: Tensor, target: Tensor) -> Tensor:
-        dw = _floats(dz, dz.shape[1], source.shape[1])
+        dw = floats(dz, dz.shape[1], source.shape[1])
         run("weight_grad", dz, **pair_fields(source, target), dz=dz, rows=dz.shape[1], dw=dw)
         return dw
 

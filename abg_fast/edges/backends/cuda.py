@@ -13,7 +13,7 @@ from torch import Tensor
 
 from abg_fast.edges.backends import extension
 from abg_fast.edges.backends.operands import Hidden, HiddenSums, KeptSlabs, Shape, Weight
-from abg_fast.edges.backends.portable import PortableBackend, norm_fields, pair_fields
+from abg_fast.edges.backends.portable import PortableBackend, floats, norm_fields, pair_fields
 from abg_fast.precision import HALF_TYPES
 from abg_fast.sizes import ceil_div
 
@@ -36,10 +36,6 @@ def place_of(x: Tensor) -> dict[str, int]:
 def _launch(name: str, on: Tensor, **fields: Any) -> None:
     """On the device and current stream of `on`."""
     extension.CUDA.call(name, on, place_of(on) | fields)
-
-
-def _floats(like: Tensor, *shape: int) -> Tensor:
-    return like.new_empty(shape, dtype=torch.float32)
 
 
 def _processors(x: Tensor) -> int:
@@ -73,7 +69,7 @@ def _sum_input_grads(
     library, (m, d) = extension.CUDA.library(), target.shape
     strips, resident = ceil_div(m, library.TARGET_TILE), per_processor * _processors(source)
     splits = _splits(strips * ceil_div(d, library.INPUT_TILE), len(source), resident)
-    ds_parts, dt_parts = _floats(source, strips, *source.shape), _floats(source, splits, m, d)
+    ds_parts, dt_parts = floats(source, strips, *source.shape), floats(source, splits, m, d)
     _launch(kernel, on, **pair_fields(source, target), ds=ds_parts, dt=dt_parts, splits=splits, **fields)
     torch.sum(ds_parts, 0, out=ds)
     return dt_parts.sum(0)
@@ -136,7 +132,7 @@ class CudaBackend(PortableBackend):
         _launch(name, on, **fields)
 
     def norm_sums(self, grad: Tensor, z: Tensor, affine: Tensor, active: Tensor | None = None) -> Tensor:
-        parts = _floats(z, ceil_div(len(z), extension.CUDA.library().SUM_ROWS), 2, z.shape[1])
+        parts = floats(z, ceil_div(len(z), extension.CUDA.library().SUM_ROWS), 2, z.shape[1])
         _launch("norm_sums", z, **norm_fields(grad, z, affine), sums=parts, active=active)
         return parts.sum(0)
 
@@ -153,19 +149,19 @@ class CudaBackend(PortableBackend):
         return _triton("normalize").edges(logits, columns, rows)
 
     def row_sums(self, grad: Tensor, edges: Tensor) -> Tensor:
-        p = _floats(grad, len(grad))
+        p = floats(grad, len(grad))
         _launch("row_sums", grad, **_edge_fields(grad, edges), p=p)
         return p
 
     def column_sums(self, grad: Tensor, edges: Tensor, p: Tensor) -> Tensor:
-        q = _floats(grad, ceil_div(len(grad), extension.CUDA.library().SUM_ROWS), grad.shape[1])
+        q = floats(grad, ceil_div(len(grad), extension.CUDA.library().SUM_ROWS), grad.shape[1])
         _launch("column_sums", grad, **_edge_fields(grad, edges), p=p, q=q)
         return q.sum(0)
 
     def logit_grad(
         self, grad: Tensor, edges: Tensor, logits: Tensor, columns: Tensor, p: Tensor, q: Tensor
     ) -> Tensor:
-        out = _floats(grad, *grad.shape)
+        out = floats(grad, *grad.shape)
         fields = _edge_fields(grad, edges)
         _launch("logit_grad", grad, **fields, logits=logits, normalizers=columns, p=p, q=q, out=out)
         return out
@@ -209,7 +205,7 @@ class HopperBackend(CudaBackend):
         (h2, h1), tile = layer.weight.values.shape, extension.CUDA.library().CHANNEL_TILE
         blocks = ceil_div(h1, tile) * ceil_div(h2, tile)
         splits = _splits(blocks, ceil_div(len(dz2), _PAIRS_PER_ROW), _processors(dz2))
-        parts = _floats(dz2, splits, 2, h1, h2)
+        parts = floats(dz2, splits, 2, h1, h2)
         _launch("hopper_hidden_sums", dz2, **_hidden_fields(dz2, layer), sums=parts, splits=splits)
         # dZ2's products with the slope and with slope·z1. An activation is slope·(scale·z1 + shift).
         products, (scale, shift) = parts.sum(0), layer.affine[..., None]
@@ -227,7 +223,7 @@ class HopperBackend(CudaBackend):
         library, d, h = extension.CUDA.library(), source.shape[1], dz.shape[1]
         blocks = ceil_div(d, library.WEIGHT_TILE) * ceil_div(h, library.CHANNEL_TILE)
         splits = _splits(blocks, len(source), _processors(dz))
-        dw = _floats(dz, splits, d, h)
+        dw = floats(dz, splits, d, h)
         _launch(
             "hopper_weight_grad", dz, **pair_fields(source, target), dz=dz, channels=h, dw=dw, splits=splits
         )

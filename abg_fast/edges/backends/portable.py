@@ -14,6 +14,10 @@ from abg_fast.edges.backends.operands import Hidden, HiddenSums, Shape, Weight
 from abg_fast.edges.backends.pytorch import TorchBackend
 
 
+def floats(like: Tensor, *shape: int) -> Tensor:
+    return like.new_empty(shape, dtype=torch.float32)
+
+
 def norm_fields(grad: Tensor | None, z: Tensor, affine: Tensor) -> dict[str, Any]:
     pairs, channels = z.shape
     return {
