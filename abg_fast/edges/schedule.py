@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from abg_fast.edges.arguments import Inputs, State, put_back, put_back_both
-from abg_fast.edges.backends.operands import SLOPE, Hidden, Layer
+from abg_fast.edges.backends.operands import SLOPE, Hidden, Layer, Sides
 from abg_fast.edges.slabs import Job, Saved, Slabs, Units, rows_of, split, unrounded
 from abg_fast.edges.stage import BETA, MEAN
 from abg_fast.precision import PRODUCT_BITS
@@ -204,11 +204,17 @@ def _last_pass(upstream: _Upstream, x: Inputs, terms: Tensor, wanted: Wanted) ->
         for within in split(range(len(rows)), run.plan.piece):
             piece, z1 = rows[within.start : within.stop], run.pairs(layer.z1, within)
             dz1 = backend.hidden_grad(run.pairs(carried, within), layer._replace(z1=z1), terms)
-            if wanted.w1:
-                dw1 = _add(dw1, backend.weight_grad(dz1, run.sources(piece), run.target))
-            if ds is not None:
-                own_source, own_ds = rows_of(source, piece), rows_of(ds, piece)
-                dt = _add(dt, backend.input_grad(dz1, run.first.weight, own_source, target, own_ds))
+            operands = Sides(run.sources(piece), run.target)
+            if ds is None:
+                dw1 = _add(dw1, backend.weight_grad(dz1, *operands))
+            else:
+                sides, own_ds = Sides(rows_of(source, piece), target), rows_of(ds, piece)
+                if wanted.w1:
+                    parts = backend.first_grads(dz1, run.first.weight, operands, sides, own_ds)
+                    dw1, dt = _add(dw1, parts[0]), _add(dt, parts[1])
+                    del parts
+                else:
+                    dt = _add(dt, backend.input_grad(dz1, run.first.weight, *sides, own_ds))
             del dz1, z1
         del layer, carried
     return ds, dt, dw1

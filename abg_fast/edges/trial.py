@@ -34,6 +34,7 @@ PROBLEMS = (
     Problem(3, 131, 100, 50),
     Problem(19, 23, 33, 20, recomputes=True),
 )
+_CPU_PROBLEM = Problem(35, 119, 100, 20)  # large enough for the CPU's lookups
 _GPU_ROWS = 19  # times as many source rows on a GPU, so that a block takes several tiles in turn
 _SMOOTH_SHIFT = 6  # deviations between a BatchNorm's mean output and zero
 
@@ -51,10 +52,12 @@ class Difference(NamedTuple):
 def compare(backend: str, device: torch.device, operand: torch.dtype, tick: Callable[[], None]) -> Outcome:
     """Pose every problem, calling `tick` before each, and stop at the first result that is wrong."""
     worst = 0.0
-    for problem in PROBLEMS:
+    problems = [*PROBLEMS, _CPU_PROBLEM]
+    if device.type == "cuda":
+        problems = [problem._replace(sources=problem.sources * _GPU_ROWS) for problem in PROBLEMS]
+    for problem in problems:
         tick()
-        sized = problem._replace(sources=problem.sources * (_GPU_ROWS if device.type == "cuda" else 1))
-        for error, tolerance, where in differences(backend, device, operand, sized):
+        for error, tolerance, where in differences(backend, device, operand, problem):
             if not error <= tolerance:
                 return Outcome(
                     f"{where} is off by {error:.1%}, where {tolerance:.1%} is allowed", lasting=True

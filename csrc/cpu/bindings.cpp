@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <new>
+#include <string>
 #include <vector>
 
 #include "../fields.h"
@@ -51,6 +52,7 @@ void define_kernel(pybind11::module_& module, const char* name, void (*Kernels::
                    Arguments arguments) {
   define(module, name, [=](Fields f) {
     const auto run = kSets.at(f["set"]).kernels->*kernel;
+    if (!run) throw pybind11::value_error(std::string(name) + " is not in this instruction set");
     const int threads = f["threads"];
     const std::tuple<Args...> given = arguments(f);
     const pybind11::gil_scoped_release released;
@@ -136,6 +138,9 @@ PYBIND11_MODULE(_cpu, m) {
                 [](Fields f) { return tuple(pair_args(f), f["dz"], f["rows"], f["dw"]); });
   define_kernel(m, "input_grad", &Kernels::input_grad,
                 [](Fields f) { return tuple(pair_args(f), f["dz"], packed(f), side_grads(f)); });
+  define_kernel(m, "look_up_grads", &Kernels::look_up_grads, [](Fields f) {
+    return tuple(pair_args(f), f["dz"], f["weight"], f["rows"], side_grads(f), f["dw"]);
+  });
 }
 
 }  // namespace abg::cpu

@@ -70,6 +70,10 @@ struct Kernels {
   // dw [rows, features] = dzᵀ |s - t|.
   void (*weight_grad)(int threads, PairArgs args, const void* dz, int rows, float* dw);
   void (*input_grad)(int threads, PairArgs args, const void* dz, Packed weight, SideGrads out);
+  // Both of those by table lookups, or null without AVX-512. The weight (T) and dw are
+  // [rows, features] in tiles: [rows / 8, features / 16, 8, 16].
+  void (*look_up_grads)(int threads, PairArgs args, const void* dz, const void* weight, int rows,
+                        SideGrads out, float* dw);
 };
 
 // `baseline` is NEON on aarch64 and SSE2 on x86-64. The others exist on x86-64 only.

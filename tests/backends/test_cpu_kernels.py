@@ -8,7 +8,7 @@ from abg_fast import EdgeNetwork
 from abg_fast.edges.backends import processor
 from abg_fast.edges.backends.catalogue import backend_named
 from abg_fast.edges.backends.extension import CPU
-from abg_fast.edges.backends.operands import Hidden, Layer, Weight
+from abg_fast.edges.backends.operands import Hidden, Layer, Sides, Weight
 
 if CPU.problem():
     pytest.skip(CPU.problem(), allow_module_level=True)
@@ -135,6 +135,43 @@ def test_input_grad_with_ties(backend, draw, dtype, n, m, d, h):
     assert_close([got, backend.input_grad(*args, got)], [want, TWIN.input_grad(*args, want)], dtype)
 
 
+@pytest.fixture
+def look_up(instruction_set):
+    if not processor.instruction_set().startswith("avx512"):
+        pytest.skip("lookups need AVX-512")
+
+    def both_ways(dz, weight, source, target):
+        """Ours, and the twin's in float64."""
+        ds, sides = torch.empty_like(source), Sides(source, target)
+        ours = *backend_named("cpu-fused").look_up_grads(dz, Weight(weight), sides, ds), ds
+        ds, sides = ds.double().clone(), Sides(source.double(), target.double())
+        return ours, (*TWIN.first_grads(dz.double(), Weight(weight.double()), sides, sides, ds), ds)
+
+    return both_ways
+
+
+# Also: more rows than one block of steps takes, on each side; threads that divide columns; several blocks
+# of columns.
+@pytest.mark.parametrize(
+    ("n", "m", "d", "h"), [*SHAPES, (345, 7, 48, 32), (4, 700, 80, 16), (13, 17, 1552, 48), (7, 8, 2128, 16)]
+)
+def test_lookups_with_ties(look_up, draw, dtype, n, m, d, h):
+    sides = (torch.randn(rows, d).relu().mul(4).round() for rows in (n, m))
+    assert_close(*look_up(draw(n * m, h), draw(h, d), *sides), dtype)
+
+
+def test_lookups_lose_nothing_to_an_offset_of_both_sides(look_up, draw, dtype):
+    sides = torch.randn(30, 32) + 1e4, torch.randn(40, 32) + 1e4
+    assert_close(*look_up(draw(1200, 16), draw(16, 32), *sides), dtype)
+
+
+def test_lookups_let_nan_through_even_a_tie(look_up, draw):
+    dz = draw(35, 16)
+    dz[2 * 7 + 4, 3] = torch.nan
+    for ours, twins in zip(*look_up(dz, draw(16, 32), torch.ones(5, 32), torch.ones(7, 32)), strict=True):
+        assert torch.equal(ours.isnan(), twins.isnan()) and ours.isnan().any()
+
+
 def test_rounding_is_to_nearest_even_and_keeps_nan():
     bits = [0x3F808000, 0x3F818000, 0x3F808001, 0x7F7FFFFF, 0x7F800000, 0x7FFFFFFF, 0x7F800001, 0x3F807FFF]
     values = torch.tensor(bits * 2, dtype=torch.int32).view(torch.float32)
@@ -143,15 +180,16 @@ def test_rounding_is_to_nearest_even_and_keeps_nan():
     torch.testing.assert_close(got[0], values.bfloat16(), rtol=0, atol=0, equal_nan=True)
 
 
-def problem(backend, dtype, n=21, m=43, **settings):
+def problem(backend, dtype, n=21, m=43, d=40, **settings):
     precision = str(dtype).removeprefix("torch.")
-    edge = sharpened(EdgeNetwork(40, 30, backend=backend.name, precision=precision, **settings))
-    return edge, torch.randn(n, 40).relu(), torch.randn(m, 40).relu(), torch.randn(n, m)
+    edge = sharpened(EdgeNetwork(d, 30, backend=backend.name, precision=precision, **settings))
+    return edge, torch.randn(n, d).relu(), torch.randn(m, d).relu(), torch.randn(n, m)
 
 
 @pytest.mark.parametrize("training", [True, False])
-def test_the_layer_is_as_accurate_as_eager(backend, dtype, training):
-    edge, *data = problem(backend, dtype, 40, 70)
+@pytest.mark.parametrize("shape", [(40, 70, 40), (61, 70, 100)], ids=["products", "lookups"])
+def test_the_layer_is_as_accurate_as_eager(backend, dtype, training, shape):
+    edge, *data = problem(backend, dtype, *shape)
     assert_as_accurate_as_eager(edge.train(training), *data)
 
 
@@ -171,11 +209,11 @@ def test_nan_comes_through(backend, dtype):
 
 
 def test_a_run_repeats_bit_for_bit_and_recomputing_only_reorders_sums(backend, dtype):
-    edge, *data = problem(backend, dtype, 50, 90)
+    edge, *data = problem(backend, dtype, 50, 90, 100)
     first = run_edge(edge.eval(), *data)
     for _ in range(5):
         assert_exact(run_edge(edge, *data), first, 0)
-    tight = variant(edge, memory_budget=200_000)
+    tight = variant(edge, memory_budget=300_000)
     assert tight.plan(50, 90, torch.device("cpu"), dtype, True).z1 == 0
     recomputed = run_edge(tight, *data)
     for name, value in recomputed.items():

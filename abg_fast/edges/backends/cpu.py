@@ -10,13 +10,15 @@ from torch import Tensor
 
 from abg_fast.edges.backends import processor
 from abg_fast.edges.backends.extension import CPU
-from abg_fast.edges.backends.operands import Hidden, HiddenSums, KeptSlabs, Layer, Shape, Weight
+from abg_fast.edges.backends.operands import Hidden, HiddenSums, KeptSlabs, Layer, Shape, Sides, Weight
 from abg_fast.edges.backends.portable import PortableBackend, floats, norm_fields, pair_fields
 from abg_fast.edges.backends.processor import run
 
 _FUSED_SLAB = 4096  # pairs at least, which repays adding up the weights' gradients
 _FUSED_SCRATCH = 8 << 20  # narrow layers take more pairs, up to this
 _HUGE_SLAB = 4 << 20  # bytes: enough to hold an aligned huge page
+_LOOKUP_SLAB = 192  # source rows, over which a target row's lookups repay adding up their result
+_TILE = 8, 16  # of the weight and its gradient, in lookups
 
 
 def _moments(out: Tensor, measure: bool) -> Tensor | None:
@@ -99,6 +101,17 @@ def _weight_fields(weight: Weight) -> dict[str, Any]:
     return {"weight": weight.laid_out(_packed), "columns": columns, "depth": depth}
 
 
+def _tiled(weight: Tensor) -> Tensor:
+    return weight.view(-1, _TILE[0], weight.shape[1] // _TILE[1], _TILE[1]).transpose(1, 2).contiguous()
+
+
+def _lookups_pay(sources: int, targets: int, features: int) -> bool:
+    """Where they were measured to beat the products. Each table serves a row's features, each addition to
+    the gradients a row's pairs, and tiling the weight all the pairs."""
+    enough = features >= 96 and min(sources, targets) >= 16 and sources * targets >= _FUSED_SLAB
+    return enough and processor.instruction_set().startswith("avx512")
+
+
 class FusedCpuBackend(CpuBackend):
     """Products of our own: |s - t|, the activations and the gradient of |s - t| never leave the cache."""
 
@@ -118,7 +131,10 @@ class FusedCpuBackend(CpuBackend):
 
     def slabs_when_kept(self, shape: Shape, operand: torch.dtype, spare: int) -> KeptSlabs | None:
         row = shape.targets * operand.itemsize * shape.channels2  # the only scratch left is dZ2
-        rows = max(1, min(max(_FUSED_SLAB // shape.targets, _FUSED_SCRATCH // row), spare // row))
+        rows = max(_FUSED_SLAB // shape.targets, _FUSED_SCRATCH // row)
+        if _lookups_pay(shape.sources, shape.targets, shape.features):
+            rows = max(rows, _LOOKUP_SLAB)
+        rows = max(1, min(rows, spare // row))
         return KeptSlabs(rows, rows, row)
 
     def linear(self, x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
@@ -180,3 +196,17 @@ class FusedCpuBackend(CpuBackend):
         fields, dt = pair_fields(source, target) | _weight_fields(weight.transposed), torch.empty_like(target)
         run("input_grad", dz, **fields, dz=dz, ds=ds, dt=dt)
         return dt
+
+    def first_grads(
+        self, dz: Tensor, weight: Weight, operands: Sides, unrounded: Sides, ds: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        if _lookups_pay(ds.shape[0], *unrounded.target.shape):
+            return self.look_up_grads(dz, weight, unrounded, ds)
+        return super().first_grads(dz, weight, operands, unrounded, ds)
+
+    def look_up_grads(self, dz: Tensor, weight: Weight, sides: Sides, ds: Tensor) -> tuple[Tensor, Tensor]:
+        """`first_grads` without its products: see csrc/cpu/lookups.h."""
+        tiles, dt = weight.laid_out(_tiled), torch.empty_like(sides.target)
+        dw, rows = floats(dz, *tiles.shape), dz.shape[1]
+        run("look_up_grads", dz, **pair_fields(*sides), dz=dz, weight=tiles, rows=rows, ds=ds, dt=dt, dw=dw)
+        return dw.transpose(1, 2).reshape(rows, -1), dt

@@ -24,6 +24,11 @@ class KeptSlabs(NamedTuple):
     row_scratch: int  # bytes for each row of a piece
 
 
+class Sides(NamedTuple):
+    source: Tensor
+    target: Tensor
+
+
 class Weight:
     """A matrix (out, in), and the layouts that products have asked for, so that each is made once a call."""
 

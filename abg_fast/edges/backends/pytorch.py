@@ -4,14 +4,14 @@ P is the slab's pairs, its source rows times all M target rows. `affine` is (2, 
 scale and a shift. Slabs have the operands' type; sums and `affine` are float32 or wider.
 """
 
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from abg_fast.edges.backends.operands import SLOPE, Hidden, HiddenSums, KeptSlabs, Layer, Shape, Weight
+from abg_fast.edges.backends.operands import SLOPE, Hidden, HiddenSums, KeptSlabs, Layer, Shape, Sides, Weight
 from abg_fast.precision import HALF_TYPES, sum_type
 from abg_fast.sizes import round_up
 
@@ -51,6 +51,16 @@ def _linear(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
     if _suits_onednn(x):
         return torch.ops.mkldnn._linear_pointwise(x, weight.laid_out(_by_columns), bias, "none", [], "")
     return F.linear(x, weight.values, bias)
+
+
+def _onednn_outer_sum(a: Tensor, b: Tensor) -> Tensor:
+    """aᵀ b as the weight gradient of a 1x1 convolution, the one form in which oneDNN takes aᵀ uncopied."""
+    # An image of one row is up to a quarter faster than one of one column.
+    images = (x.view(1, 1, *x.shape).permute(0, 3, 1, 2) for x in (a, b))
+    weight = a.new_empty(a.shape[1], 1, 1, b.shape[1]).permute(0, 3, 1, 2)
+    plain = ([1, 1], [0, 0], [1, 1], False, [0, 0], 1)  # stride, padding, dilation, ..., groups
+    _, grad, _ = torch.ops.aten.convolution_backward(*images, weight, None, *plain, [False, True, False])
+    return grad.flatten(1)
 
 
 def _wide(x: Tensor) -> Tensor:
@@ -254,13 +264,9 @@ class TorchBackend:
         a, b = _wide(a), _wide(b)
         if not _suits_onednn(a):
             return a.T @ b
-        # As the weight gradient of a 1x1 convolution, the one form in which oneDNN takes aᵀ uncopied.
-        # An image of one row is up to a quarter faster than one of one column.
-        images = (x.view(1, 1, *x.shape).permute(0, 3, 1, 2) for x in (a, b))
-        weight = a.new_empty(a.shape[1], 1, 1, b.shape[1]).permute(0, 3, 1, 2)
-        plain = ([1, 1], [0, 0], [1, 1], False, [0, 0], 1)  # stride, padding, dilation, ..., groups
-        _, grad, _ = torch.ops.aten.convolution_backward(*images, weight, None, *plain, [False, True, False])
-        return grad.flatten(1)
+        # oneDNN adds the rows one after another, so the rounding of a long sum would pile up.
+        pieces = max(1, round(len(a) / _CPU_SLAB))
+        return reduce(Tensor.add_, map(_onednn_outer_sum, a.tensor_split(pieces), b.tensor_split(pieces)))
 
     def weight_grad(self, dz: Tensor, source: Tensor, target: Tensor) -> Tensor:
         """dzᵀ |s - t|, (H, D)."""
@@ -272,6 +278,12 @@ class TorchBackend:
         c = c.view(len(source), *target.shape)
         torch.sum(c, 1, out=ds)
         return c.sum(0).neg_()
+
+    def first_grads(
+        self, dz: Tensor, weight: Weight, operands: Sides, unrounded: Sides, ds: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """`weight_grad` and `input_grad`."""
+        return self.weight_grad(dz, *operands), self.input_grad(dz, weight, *unrounded, ds)
 
     # The double normalisation, forward and backward.
 
