@@ -1,6 +1,5 @@
 """How a memory budget is spent: the size of a slab, and which slabs are kept."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -60,7 +59,6 @@ def plan_within(
     return make_plan(shape, operand, backend, device.type, budget, backward)
 
 
-@lru_cache(maxsize=256)
 def make_plan(
     shape: Shape, operand: torch.dtype, backend: TorchBackend, device_type: str, budget: int, backward: bool
 ) -> Plan:
@@ -71,6 +69,9 @@ def make_plan(
     """
     shape = backend.padded(shape)
     n, m = shape.sources, shape.targets
+    if backend.inferred_at_once and not backward:
+        slab = _even_share(n, max(1, backend.inferred_at_once // m))
+        return Plan(slab, slab, z1=0, z2=0, grad=0, columns=m, bytes=0)
     per_pair = backend.pair_scratch(shape, operand)
     scratch = m * per_pair
     if scratch > budget >= per_pair and not backward:

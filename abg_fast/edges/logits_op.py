@@ -1,6 +1,7 @@
 """The schedule as a pair of functional custom ops, so that autograd and torch.compile can carry it."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +11,7 @@ from torch.utils.flop_counter import register_flop_formula
 from abg_fast.edges import schedule
 from abg_fast.edges.arguments import Inputs, State, shape_of
 from abg_fast.edges.backends.catalogue import backend_named
+from abg_fast.edges.backends.operands import Shape
 from abg_fast.edges.budget import plan_within
 from abg_fast.edges.custom_ops import Operation, final_gradients, is_watched, refuse_other_derivatives
 from abg_fast.edges.schedule import Gradients, Wanted
@@ -32,10 +34,13 @@ class Settings(NamedTuple):
 
 def _job(x: Inputs, state: State, settings: Settings) -> Job:
     """The plan follows from the arguments alone, so both ops and the fake arrive at the same one."""
-    backend, shape, operand = backend_named(settings.backend), shape_of(x, state), settings.operand
-    plan = plan_within(
-        settings.budget, settings.share, shape, operand, backend, x.source.device, settings.reread
-    )
+    return _planned(shape_of(x, state), x.source.device, settings)
+
+
+@lru_cache(maxsize=256)
+def _planned(shape: Shape, device: torch.device, settings: Settings) -> Job:
+    backend, operand = backend_named(settings.backend), settings.operand
+    plan = plan_within(settings.budget, settings.share, shape, operand, backend, device, settings.reread)
     return Job(backend, operand, backend.padded(shape), plan, settings.reread, settings.pairs, settings.group)
 
 

@@ -253,9 +253,16 @@ void infer(int threads, PairArgs args, Layer one, Layer two, const float* score,
     const int64_t pairs = pairs_of(args), work = Times<T>{one.weight}.work() + Times<T>{two.weight}.work();
     const int parts = parts_for(threads, pairs * work, ceil_div(pairs, kTileRows));
     const PerPart<uint32_t> scratch(parts, infer_scratch<T>(one, two));
+    // No pair depends on another, so a thread that is ahead can take more of them.
+    const int64_t block = infer_rows<T>(one, two);
+    const int64_t step = least(kAlone.rows / block * block, share(pairs, 0, parts, kTileRows).last);
+    int64_t taken = 0;
     each_part(parts, [&](int part) {
-      infer_rows<T>(gaps_of<T>(args), one, two, score, share(pairs, part, parts, kTileRows), scratch[part],
-                    out);
+      for (int64_t p; (p = __atomic_fetch_add(&taken, step, __ATOMIC_RELAXED)) < pairs;) {
+        Gaps<T> gaps = gaps_of<T>(args).from(p);
+        for (const int64_t last = least(p + step, pairs); p < last; p += block)
+          infer_block<T>(gaps, least(block, last - p), one, two, score, scratch[part], out + p);
+      }
     });
   });
 }

@@ -44,9 +44,7 @@ struct Lookup {
   }
 
   static ABG_INLINE Words table(const Floats* sums) {
-#if defined(__AVX512BF16__)
-    if (kGroups == 2) return Words(_mm512_cvtne2ps_pbh(sums[kGroups - 1], sums[0]));
-#endif
+    if constexpr (kGroups == 2) return Operand<T>::join(sums[0], sums[1]);
     return Words(sums[0]);
   }
 

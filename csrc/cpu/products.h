@@ -37,10 +37,10 @@ template <>
 struct Operand<BFloat16> {
   using Element = BFloat16;
   static constexpr int kPerWord = 2;
-  static ABG_INLINE Floats rounded(Floats x) { return x; }  // storing it does that
+  static ABG_INLINE Words join(Floats low, Floats high) { return Words(_mm512_cvtne2ps_pbh(high, low)); }
   static ABG_INLINE Words interleave(Floats even, Floats odd) {
     const Words order = Words{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x10001 + (16 << 16);
-    return Words(_mm512_permutexvar_epi16(__m512i(order), __m512i(_mm512_cvtne2ps_pbh(odd, even))));
+    return Words(_mm512_permutexvar_epi16(__m512i(order), __m512i(join(even, odd))));
   }
   static ABG_INLINE uint32_t word(const BFloat16* at) { return read<uint32_t>(at); }
   static ABG_INLINE Floats dot(Floats sum, Words a, Words b) {
@@ -58,19 +58,39 @@ constexpr int panel_columns(int left) { return left == 4 * kLanes ? 2 * kLanes :
 // The left operand's order. kByRows: [chunk][tile row][word]. kByDepth: [word][kMultiple rows].
 enum class Order { kByRows, kByDepth };
 
-// c (+)= a b over `chunks` of depth, where b is [word][kVectors · kLanes].
-template <class T, Order kOrder, int kVectors>
-__attribute__((noinline)) void tile_of(const uint32_t* a, const uint32_t* b, int chunks, float* c,
-                                       int64_t stride, bool add) {
+// One vector's columns of a tile.
+using Strip = Floats[kTileRows];
+
+// Where a tile goes: c = a b, or c += a b.
+template <bool kAdd>
+struct ToMemory {
+  float* c;
+  int64_t stride;
+  template <int kVectors>
+  ABG_INLINE void operator()(const Strip (&strips)[kVectors]) const {
+#pragma GCC unroll 24
+    for (int e = 0; e < kTileRows * kVectors; ++e) {
+      const int r = e / kVectors, v = e % kVectors;
+      float* to = c + r * stride + v * kLanes;
+      store(to, kAdd ? load(to) + strips[v][r] : strips[v][r]);
+    }
+  }
+};
+
+// Gives `finish` the strips of a b over `chunks` of depth, where b is [word][kVectors · kLanes].
+template <class T, Order kOrder, int kVectors, class Finish>
+__attribute__((noinline)) void tile_of(const uint32_t* a, const uint32_t* b, int chunks,
+                                       const Finish& finish) {
   constexpr int kWords = kChunkWords<T>;
   constexpr int kRowStep = kOrder == Order::kByRows ? kWords : 1;
   constexpr int kWordStep = kOrder == Order::kByRows ? 1 : kMultiple;
   constexpr int kChunkStep = kWords * (kOrder == Order::kByRows ? kTileRows : kMultiple);
-  Floats sums[kTileRows][kVectors];
+  Strip sums[kVectors];
 #pragma GCC unroll 24
   for (int e = 0; e < kTileRows * kVectors; ++e) {
-    sums[e / kVectors][e % kVectors] = Floats{};
-    if (kOrder == Order::kByDepth) __builtin_prefetch(c + e / kVectors * stride + e % kVectors * kLanes, 1);
+    const int r = e / kVectors, v = e % kVectors;
+    sums[v][r] = Floats{};
+    if constexpr (kOrder == Order::kByDepth) __builtin_prefetch(finish.c + r * finish.stride + v * kLanes, 1);
   }
   do {
 #pragma GCC unroll 4
@@ -82,25 +102,20 @@ __attribute__((noinline)) void tile_of(const uint32_t* a, const uint32_t* b, int
       for (int r = 0; r < kTileRows; ++r) {
         const Words left = read<uint32_t>(a + r * kRowStep + k * kWordStep) + Words{};
 #pragma GCC unroll 3
-        for (int v = 0; v < kVectors; ++v) sums[r][v] = Operand<T>::dot(sums[r][v], left, right[v]);
+        for (int v = 0; v < kVectors; ++v) sums[v][r] = Operand<T>::dot(sums[v][r], left, right[v]);
       }
     }
     a += kChunkStep, b += kWords * kVectors * kLanes;
   } while (--chunks);
-#pragma GCC unroll 24
-  for (int e = 0; e < kTileRows * kVectors; ++e) {
-    float* to = c + e / kVectors * stride + e % kVectors * kLanes;
-    const Floats sum = sums[e / kVectors][e % kVectors];
-    store(to, kOrder == Order::kByDepth && add ? load(to) + sum : sum);
-  }
+  const Finish own = finish;  // which no store can then change
+  own(sums);
 }
 
-template <class T, Order kOrder>
-ABG_INLINE void tile(int columns, const uint32_t* a, const uint32_t* b, int chunks, float* c, int64_t stride,
-                     bool add = false) {
-  if (columns == 3 * kLanes) return tile_of<T, kOrder, 3>(a, b, chunks, c, stride, add);
-  if (columns == 2 * kLanes) return tile_of<T, kOrder, 2>(a, b, chunks, c, stride, add);
-  tile_of<T, kOrder, 1>(a, b, chunks, c, stride, add);
+template <class T, Order kOrder, class Finish>
+ABG_INLINE void tile(int columns, const uint32_t* a, const uint32_t* b, int chunks, const Finish& finish) {
+  if (columns == 3 * kLanes) return tile_of<T, kOrder, 3>(a, b, chunks, finish);
+  if (columns == 2 * kLanes) return tile_of<T, kOrder, 2>(a, b, chunks, finish);
+  tile_of<T, kOrder, 1>(a, b, chunks, finish);
 }
 
 // Packs `count` rows as the depth of an operand, with zeros up to a whole chunk. The vector at `column` of
@@ -147,7 +162,6 @@ struct BlockLimits {
 };
 constexpr BlockLimits kWithPass = {48, 256 << 10};  // a pass's slabs go through the caches too
 constexpr BlockLimits kAlone = {96, 384 << 10};
-constexpr int kMostBlockRows = kAlone.rows;
 
 template <class T>
 constexpr int block_rows(int depth, BlockLimits limits = kWithPass) {
@@ -176,44 +190,40 @@ struct Block {
 
   uint32_t* tile_at(int row) const { return words + int64_t(row) * (depth / Op::kPerWord); }
 
-  ABG_INLINE void put(unsigned row, unsigned column, Floats x) const {
-    auto* tile = reinterpret_cast<typename Op::Element*>(tile_at(row - row % kTileRows));
-    store(tile + column / kChunk * kChunk * kTileRows + row % kTileRows * kChunk + column % kChunk,
-          Op::rounded(x));
+  // Of an even row and the next.
+  ABG_INLINE void put(unsigned row, unsigned column, Floats even, Floats odd) const {
+    auto* at = reinterpret_cast<typename Op::Element*>(tile_at(row - row % kTileRows)) +
+               column / kChunk * kChunk * kTileRows + row % kTileRows * kChunk + column % kChunk;
+    if constexpr (Op::kPerWord == 2) {
+      write(at, Op::join(even, odd));
+    } else {
+      store(at, Op::rounded(even)), store(at + kChunk, Op::rounded(odd));
+    }
   }
 
-  // The last tile's missing rows are zeros, whose results nothing reads.
-  void clear_after(int count) const {
-    if (count % kTileRows)
-      __builtin_memset(tile_at(count - count % kTileRows), 0,
-                       sizeof(typename Op::Element) * kTileRows * depth);
-  }
-
-  // Takes the next `count` of `rows`.
+  // Takes the next `count` of `rows`. The last tile is filled up with the last of them.
   template <class Rows>
   ABG_INLINE void form(Rows& rows, int count) const {
     const Block block = *this;
-    block.clear_after(count);
-    for (int r = 0; r < count; ++r, rows.next())
+    Rows odd = rows;
+    for (int r = 0; r < ceil_div(count, kTileRows) * kTileRows; r += 2) {
+      if (r < count) odd = rows, rows.next();
+      const Rows even = odd;
+      if (r + 1 < count) odd = rows, rows.next();
       for (int column = 0; column < block.depth; column += kChunk)
-        for (int lane = 0; lane < kChunk; lane += kLanes) block.put(r, column + lane, rows(column + lane));
+        for (int lane = column; lane < column + kChunk; lane += kLanes)
+          block.put(r, lane, even(lane), odd(lane));
+    }
   }
 
-  // Calls before_tile(row, column, columns) for each tile, and take(values, column) for each vector of
-  // columns.
-  template <class BeforeTile, class Take>
-  ABG_INLINE void times(Packed weight, int count, BeforeTile before_tile, Take take) const {
-    alignas(64) float product[kMostBlockRows * kPanel];
-    for (int column = 0, columns; column < weight.columns; column += columns) {
-      columns = panel_columns(weight.columns - column);
-      const uint32_t* panel =
-          static_cast<const uint32_t*>(weight.words) + int64_t(column) * (depth / Op::kPerWord);
-      for (int r = 0; r < count; r += kTileRows) {
-        before_tile(r, column, columns);
-        tile<T, Order::kByRows>(columns, tile_at(r), panel, depth / kChunk, product + r * kPanel, kPanel);
-      }
-      for (int lane = 0; lane < columns; lane += kLanes) take(Column{product + lane}, column + lane);
-    }
+  // Multiplies `count` rows by the panel of `weight` at `column`. finish_at(row) says where each tile goes.
+  template <class FinishAt>
+  ABG_INLINE void times(Packed weight, int column, int count, FinishAt finish_at) const {
+    const int columns = panel_columns(weight.columns - column);
+    const uint32_t* panel =
+        static_cast<const uint32_t*>(weight.words) + int64_t(column) * (depth / Op::kPerWord);
+    for (int r = 0; r < count; r += kTileRows)
+      tile<T, Order::kByRows>(columns, tile_at(r), panel, depth / kChunk, finish_at(r));
   }
 };
 
@@ -227,17 +237,23 @@ void multiply(Rows rows, Packed weight, int64_t first, int64_t last, uint32_t* s
     const int count = least(step, last - p);
     block.form(rows, count);
 
-    // While a tile computes, memory brings what its pass will touch, and a share of the next block.
-    Rows ahead = rows;
-    int from = 0, to = 0;
-    const auto prefetch = [&](int r, int column, int columns) {
-      if (r == 0) ahead = rows, from = to, to = int64_t(column + columns) * weight.depth / weight.columns;
-      const int own = least(kTileRows, count - r);
-      pass.prefetch(p + r, own, column, columns);
-      if (p + step + r + own > last) return;
-      for (int k = 0; k < own; ++k, ahead.next()) ahead.prefetch(from, to - from);
-    };
-    block.times(weight, count, prefetch, [&](Column values, int column) { pass(values, p, count, column); });
+    alignas(64) float product[kWithPass.rows * kPanel];
+    for (int column = 0, columns; column < weight.columns; column += columns) {
+      columns = panel_columns(weight.columns - column);
+      // While a tile computes, memory brings what its pass will touch, and a share of the next block.
+      const int from = int64_t(column) * weight.depth / weight.columns;
+      const int to = int64_t(column + columns) * weight.depth / weight.columns;
+      Rows ahead = rows;
+      block.times(weight, column, count, [&](int r) {
+        const int own = least(kTileRows, count - r);
+        pass.prefetch(p + r, own, column, columns);
+        if (p + step + r + own <= last)
+          for (int k = 0; k < own; ++k, ahead.next()) ahead.prefetch(from, to - from);
+        return ToMemory<false>{product + r * kPanel, kPanel};
+      });
+      for (int lane = 0; lane < columns; lane += kLanes)
+        pass(Column{product + lane}, p, count, column + lane);
+    }
   }
 }
 
@@ -267,9 +283,15 @@ void outer_sum(Left left, int left_columns, Right right, Span span, Span pairs, 
       for (int column = span.first, columns; column < span.last; column += columns) {
         columns = panel_columns(span.last - column);
         pack_panel<T>(right.from(p), count, column, columns, panel);
-        for (int row = top; row < bottom; row += kTileRows)
-          tile<T, Order::kByDepth>(columns, place(0, row), panel, ceil_div(count, kChunk),
-                                   out + row * stride + column, stride, p > pairs.first);
+        const int chunks = ceil_div(count, kChunk);
+        for (int row = top; row < bottom; row += kTileRows) {
+          float* c = out + row * stride + column;
+          if (p == pairs.first) {
+            tile<T, Order::kByDepth>(columns, place(0, row), panel, chunks, ToMemory<false>{c, stride});
+          } else {
+            tile<T, Order::kByDepth>(columns, place(0, row), panel, chunks, ToMemory<true>{c, stride});
+          }
+        }
       }
     }
   }

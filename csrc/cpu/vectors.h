@@ -60,7 +60,12 @@ ABG_INLINE void store(float* at, Floats x) { write(at, x); }
 
 // GCC's generic conversions go through half-width registers.
 ABG_INLINE Floats load(const BFloat16* at) {
-#if defined(__AVX512F__)
+#if defined(__AVX512BF16__)
+  // One instruction in place of two, and a fast one on all processors of this set.
+  const __m512i places = __m512i(Words{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} << 16);
+  return Floats(
+      _mm512_maskz_permutexvar_epi16(0xAAAAAAAA, places, _mm512_castsi256_si512(read<__m256i>(at))));
+#elif defined(__AVX512F__)
   return Floats(Words(_mm512_maskz_cvtepu16_epi32(0xFFFF, read<__m256i>(at))) << 16);
 #elif defined(__AVX2__)
   return Floats(Words(_mm256_cvtepu16_epi32(read<__m128i>(at))) << 16);

@@ -116,6 +116,7 @@ class FusedCpuBackend(CpuBackend):
     """Products of our own: |s - t|, the activations and the gradient of |s - t| never leave the cache."""
 
     name = "cpu-fused"
+    inferred_at_once = 1 << 16  # a third of a second at the paper's widths, so Ctrl-C is soon heard
 
     def preferred(self, operand: torch.dtype) -> bool:
         """Matrix units, Intel's or on Arm, are reached only through the library."""

@@ -124,6 +124,8 @@ class TorchBackend:
     """Whether it has kernels of its own."""
     launch_bound = False
     """Whether a small operation costs its launch alone, so that fewer of them beat cheaper ones."""
+    inferred_at_once = 0
+    """How many pairs `infer` takes at a time, if it needs no scratch for them."""
     feature_multiple, channel_multiple = 8, 16
     """On a CPU, channels that end inside a cache line make threads fight over their column sums, which
     then take ten times as long."""
