@@ -14,7 +14,7 @@ from abg_fast.checks import check_count, check_side
 from abg_fast.collectives import Share
 from abg_fast.edges.backends.catalogue import Backend
 from abg_fast.edges.backends.operands import SLOPE
-from abg_fast.edges.network import EdgeNetwork, Stored
+from abg_fast.edges.network import EdgeDetails, EdgeNetwork, Stored
 from abg_fast.edges.normalize_op import Normalized, Order
 from abg_fast.errors import InputError
 from abg_fast.padding import real_rows, restore
@@ -79,9 +79,14 @@ class GraphLayer(nn.Module):
         self.edge, self.node = edge, node
         self.shared_norms = False  # whether the node network takes one set of statistics for both domains
 
-    def forward(self, source: Tensor, target: Tensor, sources: Share, targets: Share) -> Update:
+    def forward(
+        self, source: Tensor, target: Tensor, sources: Share, targets: Share, detailed: bool
+    ) -> Update:
+        """Unless `detailed`, the logits and normalisers are left out."""
         all_targets = targets.gather(target)
-        found = self.edge(source, all_targets, share=sources, detailed=True)  # Eq. 1
+        found = self.edge(source, all_targets, share=sources, detailed=detailed)  # Eq. 1
+        if not detailed:
+            found = EdgeDetails(found, None, None, None)  # type: ignore[arg-type]
         edges = found.edges.to(source.dtype)
         to_source = edges @ all_targets.to(edges.dtype)  # Eq. 2
         to_target = targets.scatter_sum(edges.T @ source)
@@ -185,7 +190,7 @@ class FrameBipartiteGraph(nn.Module):
         if source_mask is not None or target_mask is not None:
             return self._without_padding(source, target, source_mask, target_mask)
         rows = source.flatten(0, -2), target.flatten(0, -2)
-        updates = self._propagate(*rows, *(shares or Share.exchange(*rows, self.process_group)))
+        updates = self._propagate(*rows, *(shares or Share.exchange(*rows, self.process_group)), detailed)
         out = GraphOutput(
             [update.normalized.edges for update in updates],
             [update.source.unflatten(0, source.shape[:-1]) for update in updates],
@@ -221,7 +226,9 @@ class FrameBipartiteGraph(nn.Module):
             out.targets.append(rows if other.are_sources else other.nodes)
         return out
 
-    def _propagate(self, source: Tensor, target: Tensor, sources: Share, targets: Share) -> list[Update]:
+    def _propagate(
+        self, source: Tensor, target: Tensor, sources: Share, targets: Share, detailed: bool
+    ) -> list[Update]:
         """Run the layers on this process's share of the (rows, D) of each side."""
         if self.training and min(sources.total, targets.total) < 2:
             raise InputError(
@@ -230,7 +237,7 @@ class FrameBipartiteGraph(nn.Module):
             )
         updates = []
         for layer in self.layers:
-            updates.append(layer(source, target, sources, targets))
+            updates.append(layer(source, target, sources, targets, detailed))
             source, target = updates[-1].source, updates[-1].target
         return updates
 
