@@ -22,15 +22,18 @@ struct Field {
   }
 };
 
-// Keywords, all whole numbers. A missing name raises KeyError.
+// Keywords, which are whole numbers unless read as `real`. A missing name raises KeyError.
 struct Fields {
   const pybind11::dict& given;
-  Field operator[](const char* name) const {
-    // By a literal's address, so that a call makes no strings. The interpreter's lock guards the map.
+  Field operator[](const char* name) const { return {given[key(name)].cast<int64_t>()}; }
+  float real(const char* name) const { return given[key(name)].cast<float>(); }
+
+  // By a literal's address, so that a call makes no strings. The interpreter's lock guards the map.
+  static pybind11::handle key(const char* name) {
     static std::unordered_map<const char*, pybind11::handle> keys;
-    pybind11::handle& key = keys[name];
-    if (!key) key = PyUnicode_InternFromString(name);
-    return {given[key].cast<int64_t>()};
+    pybind11::handle& found = keys[name];
+    if (!found) found = PyUnicode_InternFromString(name);
+    return found;
   }
 };
 

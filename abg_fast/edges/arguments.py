@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from abg_fast.edges.backends.operands import Shape
@@ -51,6 +53,22 @@ def take_both(x: Tensor, rows: Tensor | None, columns: Tensor | None, at_once: b
     if at_once and rows is not None and columns is not None:
         return x[rows[:, None], columns]
     return take(take(x, 0, rows), 1, columns)
+
+
+def as_operand(x: Tensor, shape: tuple[int, int], dtype: torch.dtype, unit: Tensor | None = None) -> Tensor:
+    """x / unit in a new matrix of `dtype`, with zeros up to `shape`."""
+    if unit is None and x.dtype == dtype:
+        return F.pad(x, (0, shape[1] - x.shape[1], 0, shape[0] - x.shape[0])).contiguous()
+    if x.shape == shape:
+        corner = out = x.new_empty(shape, dtype=dtype)
+    else:
+        out = x.new_zeros(shape, dtype=dtype)
+        corner = out[: x.shape[0], : x.shape[1]]
+    if unit is None:
+        corner.copy_(x)
+    else:
+        torch.div(x.to(unit.dtype), unit, out=corner)
+    return out
 
 
 def _first(x: Tensor, dim: int, count: int) -> Tensor:

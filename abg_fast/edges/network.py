@@ -21,7 +21,7 @@ from abg_fast.errors import InputError
 from abg_fast.padding import real_rows, restore
 from abg_fast.precision import Precision, operand_type
 from abg_fast.replicas import first_weight
-from abg_fast.row_layers import Found, Pointwise, track, uses_batch_statistics
+from abg_fast.row_layers import Found, Pointwise, uses_batch_statistics
 from abg_fast.sizes import parse_bytes
 
 _LAYERS = ("linear1", "norm1", "linear2", "norm2", "score")
@@ -194,7 +194,7 @@ class EdgeNetwork(nn.Module):
                 width = norm.num_features if channels is None else channels.shape[0]
                 mean, var = moments[:, :width].unbind()
                 found.append(Found(norm, mean, var, channels))
-            track(found, pairs)
+            backend_named(backend).track(found, pairs)
         return Scores(logits, backend)
 
     def plan(

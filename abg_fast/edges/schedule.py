@@ -13,10 +13,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from abg_fast.edges.arguments import Inputs, State, put_back, put_back_both
+from abg_fast.edges.arguments import Inputs, State, put_back
 from abg_fast.edges.backends.operands import SLOPE, Hidden, Layer, Sides
+from abg_fast.edges.backends.pytorch import TorchBackend
 from abg_fast.edges.slabs import Job, Saved, Slabs, Units, rows_of, split, unrounded
-from abg_fast.edges.stage import BETA, MEAN
+from abg_fast.edges.stage import BETA, MEAN, W
 from abg_fast.precision import PRODUCT_BITS
 from abg_fast.sizes import ceil_div
 
@@ -68,28 +69,27 @@ def forward(x: Inputs, state: State, eps: tuple[float, float], job: Job) -> tupl
         for rows in run.each():
             moments = _add(moments, run.project(rows, run.place(saved.z1, rows), measure=True))
         assert moments is not None
-        first.measure(moments, count, unit, job.group)
+        first.settle_on_batch(moments, count, eps[0], unit, job.group)
     else:
-        first.centre_on_running_mean(unit)
-    first.settle(eps[0], unit)
+        first.settle_on_running(eps[0], unit)
     if units:
         first.fit_activations(out=units.activations)
 
     # F2: Z2 and its moments.
     unit = units.activations * units.w2 if units else None
     if batch2:
-        torch.addcmul(first.rows.shift, sample.sub_(first.centre), first.rows.scale, out=sample)
+        scale, shift = first.affine.unbind()
+        torch.addcmul(shift, sample.sub_(first.centre), scale, out=sample)
         second.centre, moments = backend.linear(F.leaky_relu_(sample, SLOPE), second.weight).mean(0), None
         for rows in run.each(backwards=True):
             moments = _add(moments, run.hidden(run.z1(rows, batch1), run.place(saved.z2, rows), measure=True))
         assert moments is not None
-        second.measure(moments, count, unit, job.group)
+        second.settle_on_batch(moments, count, eps[1], unit, job.group)
     else:
-        second.centre_on_running_mean(unit)
-    second.settle(eps[1], unit)
+        second.settle_on_running(eps[1], unit)
 
     # F3: logits. Under running statistics this is the only pass.
-    logits, w = saved.table1.new_empty(run.n, run.m), second.rows.w
+    logits, w = saved.table1.new_empty(run.n, run.m), second.table[W]
     for rows in run.each():
         out = rows_of(logits, rows).view(-1)
         if not job.reread:
@@ -185,10 +185,10 @@ def backward(grad: Tensor, x: Inputs, state: State, saved: Saved, wanted: Wanted
     # The score's weights: dw = β Σu + γ Σuẑ, and the two sums lack a factor of w.
     vectors2 = sums2.new_empty(3, sums2.shape[1])
     torch.linalg.vecdot(sums2, second.table[BETA:MEAN], dim=0, out=vectors2[0])
-    torch.mul(sums2, second.rows.w, out=vectors2[1:])
+    torch.mul(sums2, second.table[W], out=vectors2[1:])
 
     found = Gradients(ds, dt, dw1, dw2, sums1, vectors2, g.sum(0, keepdim=True))  # type: ignore[arg-type]
-    return _for_all_channels(found, x, state, backend.launch_bound)
+    return _for_all_channels(found, x, state, backend)
 
 
 def _last_pass(upstream: _Upstream, x: Inputs, terms: Tensor, wanted: Wanted) -> tuple[Any, Any, Any]:
@@ -220,7 +220,7 @@ def _last_pass(upstream: _Upstream, x: Inputs, terms: Tensor, wanted: Wanted) ->
     return ds, dt, dw1
 
 
-def _for_all_channels(found: Gradients, x: Inputs, state: State, at_once: bool) -> Gradients:
+def _for_all_channels(found: Gradients, x: Inputs, state: State, backend: TorchBackend) -> Gradients:
     """Without padding, and with zeros for dropped channels. What is None in `found` becomes empty."""
     ds, dt, dw1, dw2, vectors1, vectors2, bias = found
     (h2, h1), d = x.w2.shape[:2], x.source.shape[1]
@@ -230,11 +230,12 @@ def _for_all_channels(found: Gradients, x: Inputs, state: State, at_once: bool) 
     if state.kept2 is not None:
         vectors2[1:].mul_(h2 / state.kept2.shape[0])
     if dw1 is not None:
-        dw1 = put_back_both(dw1, state.kept1, None, (h1, d))
+        dw1 = backend.put_back(dw1, state.kept1, None, (h1, d))
     if dw2 is not None:
-        dw2 = put_back_both(dw2, state.kept2, state.kept1, (h2, h1), at_once)
+        dw2 = backend.put_back(dw2, state.kept2, state.kept1, (h2, h1))
     if ds is not None and dt is not None:
         ds, dt = put_back(ds, 1, None, d), put_back(dt, 1, None, d)
-    vectors1, vectors2 = put_back(vectors1, 1, state.kept1, h1), put_back(vectors2, 1, state.kept2, h2)
+    vectors1 = backend.put_back(vectors1, None, state.kept1, (2, h1))
+    vectors2 = backend.put_back(vectors2, None, state.kept2, (3, h2))
     grads = ds, dt, dw1, dw2, vectors1, vectors2, bias
     return Gradients(*[bias.new_empty(0) if value is None else value.contiguous() for value in grads])

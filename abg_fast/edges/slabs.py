@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from abg_fast.edges.arguments import Inputs, State, take, take_both
+from abg_fast.edges.arguments import Inputs, State, as_operand, take_both
 from abg_fast.edges.backends.operands import Shape
 from abg_fast.edges.backends.pytorch import TorchBackend
 from abg_fast.edges.budget import Plan
-from abg_fast.edges.stage import Stage, make_table
+from abg_fast.edges.stage import BETA, MEAN, ROWS
 from abg_fast.precision import HALF_TYPES, OPERAND_BITS, WEIGHT_BITS, floor_to_powers_of_two, sum_type
 
 
@@ -56,20 +56,6 @@ def unrounded(side: Tensor, job: Job) -> Tensor:
     return side
 
 
-def _operand(x: Tensor, rows: int, columns: int, dtype: torch.dtype, unit: Tensor | None) -> Tensor:
-    """x / unit in a new matrix of `dtype`, with zeros up to this size."""
-    if x.shape == (rows, columns):
-        corner = out = x.new_empty(rows, columns, dtype=dtype)
-    else:
-        out = x.new_zeros(rows, columns, dtype=dtype)
-        corner = out[: x.shape[0], : x.shape[1]]
-    if unit is None:
-        corner.copy_(x)
-    else:
-        torch.div(x.to(unit.dtype), unit, out=corner)
-    return out
-
-
 def _fit_units(sides: Tensor, w1: Tensor, w2: Tensor) -> Tensor:
     """The fields of `Units`, of which the activations' is a placeholder until their statistics are known."""
     largest = list(torch._foreach_norm([sides, w1.float(), w2.float()], torch.inf))
@@ -87,8 +73,12 @@ class Slabs:
         if saved is None:
             saved = self._prepare(x, state)
         self.saved = saved
-        self.first = Stage(saved.w1, saved.table1, job.pairs if state.mean1 is None else None, saved.centre1)
-        self.second = Stage(saved.w2, saved.table2, job.pairs if state.mean2 is None else None, saved.centre2)
+        self.first = job.backend.stage(
+            saved.w1, saved.table1, job.pairs if state.mean1 is None else None, saved.centre1
+        )
+        self.second = job.backend.stage(
+            saved.w2, saved.table2, job.pairs if state.mean2 is None else None, saved.centre2
+        )
         self.units = Units(*saved.units.unbind()) if job.operand == torch.float16 else None
         if job.operand in HALF_TYPES:
             self.source, self.target = saved.sides.split_with_sizes([self.n, self.m])
@@ -98,39 +88,53 @@ class Slabs:
 
     def _prepare(self, x: Inputs, state: State) -> Saved:
         """All but the centres, and what the passes write to the tables and slabs."""
-        operand, wide = self.job.operand, sum_type(self.job.operand)
+        operand, backend = self.job.operand, self.backend
         n, m, d, h1, h2 = self.job.shape
-        w1 = take(x.w1.flatten(1), 0, state.kept1)
-        w2 = take_both(x.w2.flatten(1), state.kept2, state.kept1, self.backend.launch_bound)
-        rows1 = None, x.beta1, x.gamma1, state.mean1, state.var1
-        rows2 = x.w.flatten(), x.beta2, x.gamma2, state.mean2, state.var2
-        table1, table2 = make_table(rows1, state.kept1, h1, wide), make_table(rows2, state.kept2, h2, wide)
+        w1, w2 = x.w1.flatten(1), x.w2.flatten(1)
+        table1 = self._table([x.beta1, x.beta1, x.gamma1, state.mean1, state.var1], state.kept1, h1)
+        table2 = self._table([x.w.flatten(), x.beta2, x.gamma2, state.mean2, state.var2], state.kept2, h2)
 
         units = nothing = table1.new_empty(0)
-        side_unit = w1_unit = w2_unit = None
         if operand in HALF_TYPES:
             # An offset that both sides share would take up the few bits there are. The centre is
             # the source's alone, so that no target row affects another's rounding.
-            sides = torch.cat([x.source, x.target]).to(wide)
+            sides = torch.cat([x.source, x.target]).to(sum_type(operand))
             sides.sub_(sides[:n].mean(0))
-            if operand == torch.float16:
-                units = _fit_units(sides, w1, w2)
-                side_unit, w1_unit, _, w2_unit = Units(*units.unbind())
-            sides = _operand(sides, n + m, d, operand, side_unit)
         else:
             sides = table1.new_empty(0, d)
+        if operand == torch.float16:
+            w1, w2 = (
+                take_both(w1, state.kept1, None),
+                take_both(w2, state.kept2, state.kept1, backend.launch_bound),
+            )
+            units = _fit_units(sides, w1, w2)
+            side_unit, w1_unit, _, w2_unit = Units(*units.unbind())
+            sides = as_operand(sides, (n + m, d), operand, side_unit)
+            w1, w2 = as_operand(w1, (h1, d), operand, w1_unit), as_operand(w2, (h2, h1), operand, w2_unit)
+        else:
+            sides = as_operand(sides, (n + m, d), operand) if operand in HALF_TYPES else sides
+            w1 = backend.take(w1, state.kept1, None, (h1, d), operand)
+            w2 = backend.take(w2, state.kept2, state.kept1, (h2, h1), operand)
         return Saved(
             table1=table1,
             table2=table2,
             centre1=nothing,
             centre2=nothing,
-            w1=_operand(w1, h1, d, operand, w1_unit),
-            w2=_operand(w2, h2, h1, operand, w2_unit),
+            w1=w1,
+            w2=w2,
             sides=sides,
             units=units,
-            z1=self.backend.empty_slab(sides, self.plan.z1 * m, h1),
-            z2=self.backend.empty_slab(sides, self.plan.z2 * m, h2),
+            z1=backend.empty_slab(sides, self.plan.z1 * m, h1),
+            z2=backend.empty_slab(sides, self.plan.z2 * m, h2),
         )
+
+    def _table(self, first_rows: list[Tensor | None], kept: Tensor | None, channels: int) -> Tensor:
+        """A stage's table, from whole vectors of w, beta, gamma and any running mean and variance."""
+        whole = torch.stack([row for row in first_rows if row is not None])
+        table = self.backend.take(whole, None, kept, (ROWS, channels), sum_type(self.job.operand))
+        if kept is not None:  # LeakyReLU lets dropout's rescaling through
+            table[BETA:MEAN].mul_(whole.shape[1] / kept.shape[0])
+        return table
 
     def each(self, backwards: bool = False) -> list[range]:
         """The source rows of each slab. Passes alternate in direction, so that each starts with what the

@@ -8,7 +8,7 @@ These vectors are short, so each operation on them costs only its launch. They a
 written in place, which the backward pass takes as it is.
 """
 
-from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -16,7 +16,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from abg_fast.collectives import all_sum, merge_moments
-from abg_fast.edges.arguments import take
 from abg_fast.edges.backends.operands import Weight
 from abg_fast.precision import PRODUCT_BITS, fit_unit
 
@@ -24,7 +23,7 @@ _WIDEST_MULTIPLE = 32
 
 
 class Rows(NamedTuple):
-    w: Tensor  # the score's weights, in the second layer
+    w: Tensor  # the score's weights; unused in the first layer
     beta: Tensor
     gamma: Tensor
     mean: Tensor  # of Z
@@ -36,19 +35,7 @@ class Rows(NamedTuple):
 
 
 ROWS = len(Rows._fields)
-BETA, MEAN, OFFSET, SCALE = map(Rows._fields.index, ("beta", "mean", "offset", "scale"))
-
-
-def make_table(
-    first_rows: Sequence[Tensor | None], kept: Tensor | None, channels: int, dtype: torch.dtype
-) -> Tensor:
-    """A table `channels` wide from whole vectors of w, beta, gamma and the running mean and variance."""
-    given = take(torch.stack([row for row in first_rows if row is not None]), 1, kept).to(dtype=dtype)
-    above = int(first_rows[0] is None)
-    table = F.pad(given, (0, channels - given.shape[1], above, ROWS - above - given.shape[0]))
-    if kept is not None:  # LeakyReLU lets dropout's rescaling through
-        table[BETA:MEAN].mul_(first_rows[BETA].shape[0] / kept.shape[0])  # type: ignore[union-attr]
-    return table
+W, BETA, MEAN, OFFSET, SCALE = map(Rows._fields.index, ("w", "beta", "mean", "offset", "scale"))
 
 
 def _agreed(rows: Tensor) -> Tensor:
@@ -60,14 +47,19 @@ class Stage:
     def __init__(self, weight: Tensor, table: Tensor, pairs: int | None, centre: Tensor) -> None:
         """`pairs` counts those behind the batch's statistics, and is None under running ones."""
         self.weight, self.table, self.pairs = Weight(weight), table, pairs
-        self.rows, self.affine = Rows(*table.unbind()), table[SCALE:]
-        self.centre = centre
+        self.affine, self.centre = table[SCALE:], centre
 
-    def measure(self, moments: Tensor, count: int, unit: Tensor | None, group: str) -> None:
+    @cached_property
+    def rows(self) -> Rows:
+        return Rows(*self.table.unbind())
+
+    def settle_on_batch(
+        self, moments: Tensor, count: int, eps: float, unit: Tensor | None, group: str
+    ) -> None:
         """Take the batch's statistics from Σz and Σz² over this process's `count` pairs."""
         rows = self.rows
         self.table[OFFSET : OFFSET + 2].add_(moments, alpha=1 / count)  # to zeros
-        square = rows.to_unit  # a row that `settle` has yet to fill
+        square = rows.to_unit  # a row that `_settle` has yet to fill
         torch.addcmul(square, rows.offset, rows.offset, value=-1, out=rows.var).clamp_min_(0)
         torch.add(rows.offset, self.centre, out=rows.mean)
         if unit is not None:
@@ -82,17 +74,19 @@ class Stage:
             rows.offset.add_(shift if unit is None else shift / unit)
             rows.mean.copy_(mean)
             rows.var.copy_(var)
+        self._settle(eps, unit)
 
-    def centre_on_running_mean(self, unit: Tensor | None) -> None:
-        """Such a centre does not depend on the batch."""
+    def settle_on_running(self, eps: float, unit: Tensor | None) -> None:
+        """Take the running statistics. The centre is their mean, so it does not depend on the batch."""
         mean = centre = self.rows.mean
         if unit is not None:
             mean = mean / unit
             centre = mean.clamp(-(2.0**PRODUCT_BITS), 2.0**PRODUCT_BITS)
         self.centre = centre.to(self.weight.values.dtype, copy=True)
         torch.sub(mean, self.centre, out=self.rows.offset)
+        self._settle(eps, unit)
 
-    def settle(self, eps: float, unit: Tensor | None) -> None:
+    def _settle(self, eps: float, unit: Tensor | None) -> None:
         """Fix BatchNorm as `affine`."""
         rows = self.rows
         torch.add(rows.var, eps, out=rows.to_unit).rsqrt_()

@@ -92,6 +92,8 @@ void* allocate(size_t bytes) {
   return memory;
 }
 
+void refuse_width() { throw pybind11::value_error("the widths of the edge network's layers do not match"); }
+
 PYBIND11_MODULE(_cpu, m) {
   using std::tuple;
   m.attr("INTERFACE_VERSION") = kInterfaceVersion;
@@ -102,6 +104,23 @@ PYBIND11_MODULE(_cpu, m) {
   m.def("use_threads_of", [](uintptr_t address) { parallel = reinterpret_cast<Parallel>(address); });
   m.def("prefer_huge_pages", prefer_huge_pages);
   m.def("packed_bytes", [](int set) { return kSets.at(set).kernels->packed_bytes; });
+
+  define_kernel(m, "settle", &Kernels::settle, [](Fields f) {
+    return tuple(f["type"], f["table"], f["channels"], f["moments"], f["pairs"], f["centre"], f.real("eps"));
+  });
+  define_kernel(m, "norm_terms", &Kernels::norm_terms, [](Fields f) {
+    return tuple(f["table"], f["channels"], f["pairs"], f["scored"], f["sums"], f["terms"]);
+  });
+  define_kernel(m, "track", &Kernels::track, [](Fields f) {
+    const Moments running{f["running_mean"], f["running_var"]}, batch{f["mean"], f["var"]};
+    return tuple(running, batch, Axis{f["kept"], f["count"], f["channels"], f["count"]}, f["pairs"],
+                 f.real("momentum"));
+  });
+  define_kernel(m, "rearrange", &Kernels::rearrange, [](Fields f) {
+    const Axis rows{f["rows"], f["row_count"], f["whole_rows"], f["compact_rows"]};
+    const Axis columns{f["columns"], f["column_count"], f["whole_columns"], f["compact_columns"]};
+    return tuple(f["type"], f["x"], rows, columns, f["back"], f["out"]);
+  });
 
   define_kernel(m, "fill_gaps", &Kernels::fill_gaps, [](Fields f) { return tuple(pair_args(f), f["gaps"]); });
   define_kernel(m, "activate", &Kernels::activate, [](Fields f) { return tuple(norm_args(f), f["active"]); });

@@ -2,6 +2,7 @@
 // ABG_KERNELS names the instruction set that this copy is compiled for.
 #include "kernels.h"
 
+#include "channels.h"
 #include "inference.h"
 #include "lookups.h"
 #include "parts.h"
@@ -126,6 +127,22 @@ void sum_over_pairs(int threads, int64_t pairs, const void* dz, int rows, Right 
                  share(pairs, split, splits, kChunk), scratch[part], partial[split], columns);
   });
   partial.add_up();
+}
+
+// ---- Between the passes
+
+void settle(int, Type type, float* table, int channels, const float* moments, int64_t pairs, void* centre,
+            float eps) {
+  with_type(type, [&](auto element) {
+    settle_table(Table(table, channels), channels, moments, pairs, static_cast<decltype(element)*>(centre),
+                 eps);
+  });
+}
+
+void rearrange(int threads, Type type, const float* x, Axis rows, Axis columns, bool back, void* out) {
+  with_type(type, [&](auto element) {
+    rearrange_matrix(threads, x, rows, columns, back, static_cast<decltype(element)*>(out));
+  });
 }
 
 // ---- Sweeps
@@ -341,6 +358,10 @@ constexpr auto look_up_grads = nullptr;
 
 const Kernels ABG_KERNELS = {
     sizeof(Operand<BFloat16>::Element),
+    settle,
+    norm_terms,
+    track,
+    rearrange,
     fill_gaps,
     activate,
     keep,

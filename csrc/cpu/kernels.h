@@ -15,6 +15,9 @@ void run_parts(int parts, void (*task)(const void* context, int part), const voi
 // Aligned to a cache line. Throws if there is no memory.
 void* allocate(size_t bytes);
 
+// Throws. For an index that a layer of the wrong width would send astray.
+[[noreturn]] void refuse_width();
+
 // A weight [columns, depth], as `pack` lays it out.
 struct Packed {
   const void* words;
@@ -41,8 +44,32 @@ struct SideGrads {
   float* dt;
 };
 
+// The rows or the columns of a matrix that dropout keeps.
+struct Axis {
+  const int64_t* kept;  // or null for the first `count`
+  int count;
+  int whole, compact;  // the sizes with all of them, and with those kept and padding
+};
+
+struct Moments {
+  float *mean, *var;
+};
+
 struct Kernels {
   int packed_bytes;  // of one bfloat16 weight
+
+  // Between the passes. `table` is a stage's, [9, channels].
+  // From moments [2, channels] about `centre` over `pairs`. Without them it writes `centre`, a T [channels].
+  void (*settle)(int threads, Type type, float* table, int channels, const float* moments, int64_t pairs,
+                 void* centre, float eps);
+  // Normalises sums [2, channels] and writes terms [3, channels]. `pairs` is 0 under running statistics.
+  void (*norm_terms)(int threads, float* table, int channels, int64_t pairs, bool scored, float* sums,
+                     float* terms);
+  // Moves the kept channels of a norm's `running` statistics towards a batch's over `pairs`.
+  void (*track)(int threads, Moments running, Moments batch, Axis channels, int64_t pairs, float momentum);
+  // out (T) = the kept part of x, or with `back` x put where that was taken from. The rest is zeros.
+  // As float, out may have any width.
+  void (*rearrange)(int threads, Type type, const float* x, Axis rows, Axis columns, bool back, void* out);
 
   // Single sweeps, which stand on either side of a library's products.
   void (*fill_gaps)(int threads, PairArgs args, void* gaps);

@@ -11,7 +11,7 @@ namespace {
 
 // Work is counted in multiply-adds. An element of a sweep takes about as long as this many.
 constexpr int64_t kSweepWork = 16;
-constexpr int64_t kLeastWork = 1 << 21;  // for a thread: about 10 µs, which repays waking it
+constexpr int64_t kLeastWork = 1 << 19;  // for a thread: a few µs, which repays calling on it
 
 constexpr int parts_for(int threads, int64_t work, int64_t pieces) {
   return most(1, least(least(threads, pieces), work / kLeastWork));

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from abg_fast.edges.backends import processor
+from abg_fast.edges.backends.cpu_stage import CpuStage, track_at_once
 from abg_fast.edges.backends.extension import CPU
 from abg_fast.edges.backends.operands import Hidden, HiddenSums, KeptSlabs, Layer, Shape, Sides, Weight
 from abg_fast.edges.backends.portable import PortableBackend, floats, norm_fields, pair_fields
 from abg_fast.edges.backends.processor import run
+from abg_fast.row_layers import Found
 
 _FUSED_SLAB = 4096  # pairs at least, which repays adding up the weights' gradients
 _FUSED_SCRATCH = 8 << 20  # narrow layers take more pairs, up to this
@@ -25,11 +27,32 @@ def _moments(out: Tensor, measure: bool) -> Tensor | None:
     return floats(out, 2, out.shape[1]) if measure else None
 
 
+def _rearrange(x: Tensor, rows: Tensor | None, columns: Tensor | None, out: Tensor, back: bool) -> Tensor:
+    whole, compact = (out.shape, x.shape) if back else (x.shape, out.shape)
+    run(
+        "rearrange",
+        out,
+        x=x,
+        rows=rows,
+        row_count=whole[0] if rows is None else rows.shape[0],
+        whole_rows=whole[0],
+        compact_rows=compact[0],
+        columns=columns,
+        column_count=whole[1] if columns is None else columns.shape[0],
+        whole_columns=whole[1],
+        compact_columns=compact[1],
+        back=back,
+        out=out,
+    )
+    return out
+
+
 class CpuBackend(PortableBackend):
     """Single sweeps around the matrix library's products."""
 
     name = "cpu-portable"
     feature_multiple = channel_multiple = 16
+    stage = CpuStage
 
     def mismatch(self, device: torch.device, operand: torch.dtype) -> str:
         if device.type != "cpu":
@@ -47,6 +70,27 @@ class CpuBackend(PortableBackend):
 
     def launch(self, name: str, on: Tensor, **fields: Any) -> None:
         run(name, on, **fields)
+
+    def track(self, batches: list[Found], pairs: int) -> None:
+        if others := [found for found in batches if not track_at_once(found, pairs)]:
+            super().track(others, pairs)
+
+    def take(
+        self,
+        x: Tensor,
+        rows: Tensor | None,
+        columns: Tensor | None,
+        shape: tuple[int, int],
+        dtype: torch.dtype,
+    ) -> Tensor:
+        return _rearrange(x.float().contiguous(), rows, columns, x.new_empty(shape, dtype=dtype), back=False)
+
+    def put_back(
+        self, x: Tensor, rows: Tensor | None, columns: Tensor | None, shape: tuple[int, int]
+    ) -> Tensor:
+        if rows is None and columns is None and x.shape == shape:
+            return x
+        return _rearrange(x.contiguous(), rows, columns, x.new_empty(shape), back=True)
 
     def hidden_affine(self, affine: Tensor, operand: torch.dtype) -> Tensor:
         return affine

@@ -37,9 +37,11 @@ class Extension:
         """Run kernel `name` in the type of `on`. Tensors in `fields` become addresses, and None null."""
         device = on.device
         for field, value in fields.items():
+            if type(value) is int:
+                continue
             if value is None:
                 fields[field] = 0
-            elif not isinstance(value, int):
+            elif not isinstance(value, (int, float)):
                 if value.device != device or not value.is_contiguous():
                     raise RuntimeError(f"{name} needs {field} contiguous and on {device}")
                 fields[field] = value.data_ptr()

@@ -11,8 +11,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from abg_fast.edges.arguments import as_operand, put_back_both, take_both
 from abg_fast.edges.backends.operands import SLOPE, Hidden, HiddenSums, KeptSlabs, Layer, Shape, Sides, Weight
+from abg_fast.edges.stage import Stage
 from abg_fast.precision import HALF_TYPES, sum_type
+from abg_fast.row_layers import Found, track
 from abg_fast.sizes import round_up
 
 _CPU_SLAB = 2048  # pairs at least: wide products need that many to reach their rate
@@ -178,6 +181,31 @@ class TorchBackend:
     def empty_slab(self, like: Tensor, pairs: int, channels: int) -> Tensor:
         _keep_heap()
         return like.new_empty(pairs, channels)
+
+    # Between the passes. `rows` and `columns` are those that dropout keeps, or None for all.
+
+    stage = Stage
+
+    def track(self, batches: list[Found], pairs: int) -> None:
+        """Update the norms' running statistics."""
+        track(batches, pairs)
+
+    def take(
+        self,
+        x: Tensor,
+        rows: Tensor | None,
+        columns: Tensor | None,
+        shape: tuple[int, int],
+        dtype: torch.dtype,
+    ) -> Tensor:
+        """A new matrix of that part of x, with zeros up to `shape`."""
+        return as_operand(take_both(x, rows, columns, self.launch_bound), shape, dtype)
+
+    def put_back(
+        self, x: Tensor, rows: Tensor | None, columns: Tensor | None, shape: tuple[int, int]
+    ) -> Tensor:
+        """The reverse of `take`, with zeros for what was dropped."""
+        return put_back_both(x, rows, columns, shape, self.launch_bound)
 
     # The forward pass.
 
