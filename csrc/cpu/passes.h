@@ -25,6 +25,7 @@ struct Keep {
     const int64_t stride = width;
     T* to = out + first * stride + column;
     Floats sum{}, squares{};
+#pragma GCC unroll 8
     for (int r = 0; r < count; ++r, values.next(), to += stride) {
       const Floats z = values(column) - middle;
       store(to, z);
@@ -54,6 +55,7 @@ struct NormSums {
     const auto [z, affine, out, sums, width] = *this;
     const Floats scale = load(affine + column), shift = load(affine + width + column);
     Floats sum{}, products{};
+#pragma GCC unroll 8
     for (int64_t r = 0, at = first * width + column; r < count; ++r, values.next(), at += width) {
       const Floats value = values(column), stored = load(z + at), y = stored * scale + shift;
       const Floats u = through_leaky_relu(value, y);
@@ -84,6 +86,7 @@ struct NormGrad {
     const Floats scale = load(affine + column), shift = load(affine + width + column);
     const Floats a = load(terms + column), b = load(terms + width + column),
                  c = load(terms + 2 * width + column);
+#pragma GCC unroll 8
     for (int64_t r = 0, at = first * width + column; r < count; ++r, values.next(), at += width) {
       const Floats stored = load(z + at), u = through_leaky_relu(values(column), stored * scale + shift);
       store(out + at, a * u + (b * stored + c));
