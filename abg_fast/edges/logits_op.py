@@ -182,10 +182,13 @@ def _gradients(ctx: Any, grad: Tensor | None) -> list[Tensor | None]:
         *final_gradients(edge_logits_backward, grad, x, list(ctx.state), saved, wanted=wanted, **keywords)
     )
     (beta1, gamma1), (w, beta2, gamma2) = grads.vectors1.unbind(), grads.vectors2.unbind()
+    like = Inputs(*x)
+    w1 = grads.w1.view_as(like.w1) if needs.w1 else grads.w1
+    w2 = grads.w2.view_as(like.w2) if needs.w2 else grads.w2
     result = Inputs(
-        grads.source, grads.target, grads.w1, gamma1, beta1, grads.w2, gamma2, beta2, w, grads.bias
+        grads.source, grads.target, w1, gamma1, beta1, w2, gamma2, beta2, w.view_as(like.w), grads.bias
     )
-    return [value.view_as(like) if need else None for value, like, need in zip(result, x, needs, strict=True)]
+    return [value if need else None for value, need in zip(result, needs, strict=True)]
 
 
 def _remember_op(ctx: Any, inputs: Any, keyword_only_inputs: dict[str, Any], output: list[Tensor]) -> None:

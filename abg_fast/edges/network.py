@@ -223,7 +223,7 @@ class EdgeNetwork(nn.Module):
             return [None, None]
         keys = all_sum(torch.rand(sum(widths), device=device), group).split_with_sizes(widths)
         return [
-            None if self._kept(width) == width else layer_keys.argsort()[: self._kept(width)]
+            None if self._kept(width) == width else _lowest(layer_keys, self._kept(width))
             for width, layer_keys in zip(widths, keys, strict=True)
         ]
 
@@ -235,6 +235,11 @@ class EdgeNetwork(nn.Module):
                 zeros = torch.zeros(width, dtype=first_weight(self).dtype, device=channels.device)
                 masks[index] = zeros.index_fill(0, channels, width / channels.shape[0])
         return masks
+
+
+def _lowest(keys: Tensor, count: int) -> Tensor:
+    """Their places. A CPU saves by not sorting them; a GPU would then give them in an order that varies."""
+    return keys.topk(count, largest=False, sorted=False).indices if keys.is_cpu else keys.argsort()[:count]
 
 
 def _running(norm: nn.BatchNorm1d) -> tuple[Tensor | None, Tensor | None]:

@@ -10,11 +10,10 @@ other is computed again whenever it is needed, and rounds the same way each time
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from abg_fast.edges.arguments import Inputs, State, put_back
-from abg_fast.edges.backends.operands import SLOPE, Hidden, Layer, Sides
+from abg_fast.edges.backends.operands import Hidden, Layer, Sides
 from abg_fast.edges.backends.pytorch import TorchBackend
 from abg_fast.edges.slabs import Job, Saved, Slabs, Units, rows_of, split, unrounded
 from abg_fast.edges.stage import BETA, MEAN, W
@@ -59,28 +58,27 @@ def forward(x: Inputs, state: State, eps: tuple[float, float], job: Job) -> tupl
     backend, first, second, saved, units = run.backend, run.first, run.second, run.saved, run.units
     batch1, batch2, count = state.mean1 is None, state.mean2 is None, run.n * run.m
     if batch1 or batch2:
-        gaps = (_sample(run.source)[:, None] - _sample(run.target)).abs_()
-        sample = backend.linear(gaps.flatten(0, 1), first.weight)
+        centre, sample = backend.first_centre(_sample(run.source), _sample(run.target), first.weight)
 
     # F1: Z1 and its moments.
     unit = units.inputs * units.w1 if units else None
     if batch1:
-        first.centre, moments = sample.mean(0), None
+        first.centre, moments = centre, None
         for rows in run.each():
             moments = _add(moments, run.project(rows, run.place(saved.z1, rows), measure=True))
         assert moments is not None
         first.settle_on_batch(moments, count, eps[0], unit, job.group)
     else:
         first.settle_on_running(eps[0], unit)
+        if batch2:
+            sample.add_(centre).sub_(first.centre)
     if units:
         first.fit_activations(out=units.activations)
 
     # F2: Z2 and its moments.
     unit = units.activations * units.w2 if units else None
     if batch2:
-        scale, shift = first.affine.unbind()
-        torch.addcmul(shift, sample.sub_(first.centre), scale, out=sample)
-        second.centre, moments = backend.linear(F.leaky_relu_(sample, SLOPE), second.weight).mean(0), None
+        second.centre, moments = backend.second_centre(sample, first.affine, second.weight), None
         for rows in run.each(backwards=True):
             moments = _add(moments, run.hidden(run.z1(rows, batch1), run.place(saved.z2, rows), measure=True))
         assert moments is not None

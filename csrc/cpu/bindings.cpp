@@ -105,6 +105,8 @@ PYBIND11_MODULE(_cpu, m) {
   m.def("prefer_huge_pages", prefer_huge_pages);
   m.def("packed_bytes", [](int set) { return kSets.at(set).kernels->packed_bytes; });
 
+  define_kernel(m, "recentre", &Kernels::recentre,
+                [](Fields f) { return tuple(f["type"], f["z"], f["rows"], f["channels"], f["centre"]); });
   define_kernel(m, "settle", &Kernels::settle, [](Fields f) {
     return tuple(f["type"], f["table"], f["channels"], f["moments"], f["pairs"], f["centre"], f.real("eps"));
   });

@@ -8,6 +8,17 @@
 namespace abg::cpu {
 namespace {
 
+template <class T>
+void recentre_rows(T* z, int rows, int64_t channels, T* centre) {
+  for (int c = 0; c < channels; c += kLanes) {
+    Floats sum{};
+    for (int r = 0; r < rows; ++r) sum += load(z + r * channels + c);
+    store(centre + c, sum / float(rows));
+    const Floats rounded = load(centre + c);
+    for (int r = 0; r < rows; ++r) store(z + r * channels + c, load(z + r * channels + c) - rounded);
+  }
+}
+
 // The rows of a stage's table.
 struct Table {
   float *w, *beta, *gamma, *mean, *var, *offset, *to_unit, *scale, *shift;

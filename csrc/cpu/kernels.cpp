@@ -131,6 +131,13 @@ void sum_over_pairs(int threads, int64_t pairs, const void* dz, int rows, Right 
 
 // ---- Between the passes
 
+void recentre(int, Type type, void* z, int rows, int channels, void* centre) {
+  with_type(type, [&](auto element) {
+    using T = decltype(element);
+    recentre_rows(static_cast<T*>(z), rows, channels, static_cast<T*>(centre));
+  });
+}
+
 void settle(int, Type type, float* table, int channels, const float* moments, int64_t pairs, void* centre,
             float eps) {
   with_type(type, [&](auto element) {
@@ -358,6 +365,7 @@ constexpr auto look_up_grads = nullptr;
 
 const Kernels ABG_KERNELS = {
     sizeof(Operand<BFloat16>::Element),
+    recentre,
     settle,
     norm_terms,
     track,

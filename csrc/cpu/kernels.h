@@ -59,6 +59,8 @@ struct Kernels {
   int packed_bytes;  // of one bfloat16 weight
 
   // Between the passes. `table` is a stage's, [9, channels].
+  // centre (T) = the mean of the rows of z (T), which is then taken from them.
+  void (*recentre)(int threads, Type type, void* z, int rows, int channels, void* centre);
   // From moments [2, channels] about `centre` over `pairs`. Without them it writes `centre`, a T [channels].
   void (*settle)(int threads, Type type, float* table, int channels, const float* moments, int64_t pairs,
                  void* centre, float eps);

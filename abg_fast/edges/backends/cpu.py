@@ -145,6 +145,13 @@ def _weight_fields(weight: Weight) -> dict[str, Any]:
     return {"weight": weight.laid_out(_packed), "columns": columns, "depth": depth}
 
 
+def _recentre(z: Tensor) -> Tensor:
+    rows, channels = z.shape
+    centre = z.new_empty(channels)
+    run("recentre", z, z=z, rows=rows, channels=channels, centre=centre)
+    return centre
+
+
 def _tiled(weight: Tensor) -> Tensor:
     return weight.view(-1, _TILE[0], weight.shape[1] // _TILE[1], _TILE[1]).transpose(1, 2).contiguous()
 
@@ -187,6 +194,18 @@ class FusedCpuBackend(CpuBackend):
         out = self.empty_slab(x, pairs, weight.values.shape[0])
         run("linear", x, x=x, pairs=pairs, **_weight_fields(weight), centre=centre, out=out, sums=None)
         return out
+
+    def first_centre(self, source: Tensor, target: Tensor, weight: Weight) -> tuple[Tensor, Tensor]:
+        fields = pair_fields(source.contiguous(), target.contiguous()) | _weight_fields(weight)
+        sample = source.new_empty(source.shape[0] * target.shape[0], fields["columns"])
+        run("project", sample, **fields, centre=None, out=sample, sums=None)
+        return _recentre(sample), sample
+
+    def second_centre(self, sample: Tensor, affine: Tensor, weight: Weight) -> Tensor:
+        fields = norm_fields(None, sample, affine) | _weight_fields(weight)
+        z2 = sample.new_empty(sample.shape[0], fields["columns"])
+        run("hidden", z2, **fields, centre=None, out=z2, sums=None)
+        return _recentre(z2)
 
     def project(
         self, source: Tensor, target: Tensor, weight: Weight, centre: Tensor, out: Tensor, measure: bool

@@ -213,6 +213,17 @@ class TorchBackend:
         """x weightᵀ + bias."""
         return _linear(x, weight, bias)
 
+    def first_centre(self, source: Tensor, target: Tensor, weight: Weight) -> tuple[Tensor, Tensor]:
+        """The mean of Z1 over a sample of rows, and their Z1 less that mean."""
+        sample = self.linear(_gaps(source, target).abs_(), weight)
+        centre = sample.mean(0)
+        return centre, sample.sub_(centre)
+
+    def second_centre(self, sample: Tensor, affine: Tensor, weight: Weight) -> Tensor:
+        """The mean of Z2 over that sample, which it may overwrite."""
+        torch.addcmul(affine[1], sample, affine[0], out=sample)
+        return self.linear(F.leaky_relu_(sample, SLOPE), weight).mean(0)
+
     def hidden_affine(self, affine: Tensor, operand: torch.dtype) -> Tensor:
         """`affine` as `hidden` takes it: in the operands' type."""
         if operand == torch.float16:
