@@ -104,6 +104,10 @@ PYBIND11_MODULE(_cpu, m) {
   m.def("use_threads_of", [](uintptr_t address) { parallel = reinterpret_cast<Parallel>(address); });
   m.def("prefer_huge_pages", prefer_huge_pages);
   m.def("packed_bytes", [](int set) { return kSets.at(set).kernels->packed_bytes; });
+  m.def("lookup_tile", [](int set) {
+    const Tile tile = kSets.at(set).kernels->lookup_tile;
+    return tuple(tile.channels, tile.features);
+  });
 
   define_kernel(m, "recentre", &Kernels::recentre,
                 [](Fields f) { return tuple(f["type"], f["z"], f["rows"], f["channels"], f["centre"]); });

@@ -4,18 +4,13 @@
 
 #include "channels.h"
 #include "inference.h"
-#include "lookups.h"
+#include "lookups/lookups.h"
 #include "parts.h"
 #include "passes.h"
 #include "products.h"
 
 namespace abg::cpu {
 namespace {
-
-template <class Kernel>
-void with_type(Type type, Kernel kernel) {
-  type == Type::kFloat32 ? kernel(float{}) : kernel(BFloat16{});
-}
 
 template <class T>
 Gaps<T> gaps_of(PairArgs args) {
@@ -320,51 +315,11 @@ void input_grad(int threads, PairArgs args, const void* dz, Packed weight, SideG
   });
 }
 
-#if defined(__AVX512F__)
-// Threads divide the columns while each keeps enough to repay its tables, and then the rows.
-void look_up_grads(int threads, PairArgs args, const void* dz, const void* weight, int rows, SideGrads out,
-                   float* dw) {
-  constexpr int kLeastColumns = 512;
-  const int64_t n = args.sources, m = args.targets, d = args.features;
-  const auto *source = static_cast<const float*>(args.source),
-             *target = static_cast<const float*>(args.target);
-  const PerPart<float> centre(1, d);
-  zeroed(centre[0], d);
-  for (int64_t at = 0; at < n * d; at += d)
-    for (int column = 0; column < d; column += kLanes)
-      add_to(centre[0] + column, load(source + at + column) * (1.f / n));
-
-  threads = parts_for(threads, n * m * rows * d, threads);
-  int groups = most(1, least(threads, d / kLeastColumns));
-  while (threads % groups) --groups;
-  const int splits = least(threads / groups, least(n, m));
-  const PerPart<uint32_t> scratch(groups * splits, lookup_scratch(d));
-  const Sums partial(splits, rows * d, dw);
-  with_type(args.type, [&](auto element) {
-    using T = decltype(element);
-    const Side<T> sides[] = {
-        {source, target, args.sources, args.targets, static_cast<const T*>(dz), m * rows, rows, out.ds},
-        {target, source, args.targets, args.sources, static_cast<const T*>(dz), rows, m * rows, out.dt}};
-    each_part(groups * splits, [&](int part) {
-      const int split = part / groups;
-      const Span columns = share(d, part % groups, groups, kLanes);
-      const FirstLayer<T> layer{static_cast<const T*>(weight), centre[0], partial[split], rows, d};
-      for (int row = 0; row < rows; row += kTileRows)
-        zeroed(layer.dw + row * d + columns.first * kTileRows, (columns.last - columns.first) * kTileRows);
-      for (const Side<T>& side : sides)
-        look_up(side, layer, share(side.owns, split, splits), columns, scratch[part]);
-    });
-  });
-  partial.add_up();
-}
-#else
-constexpr auto look_up_grads = nullptr;
-#endif
-
 }  // namespace
 
 const Kernels ABG_KERNELS = {
     sizeof(Operand<BFloat16>::Element),
+    kLookupTile,
     recentre,
     settle,
     norm_terms,

@@ -55,8 +55,13 @@ struct Moments {
   float *mean, *var;
 };
 
+struct Tile {
+  int channels, features;
+};
+
 struct Kernels {
   int packed_bytes;  // of one bfloat16 weight
+  Tile lookup_tile;  // zeros where there are no lookups
 
   // Between the passes. `table` is a stage's, [9, channels].
   // centre (T) = the mean of the rows of z (T), which is then taken from them.
@@ -99,8 +104,8 @@ struct Kernels {
   // dw [rows, features] = dzᵀ |s - t|.
   void (*weight_grad)(int threads, PairArgs args, const void* dz, int rows, float* dw);
   void (*input_grad)(int threads, PairArgs args, const void* dz, Packed weight, SideGrads out);
-  // Both of those by table lookups, or null without AVX-512. The weight (T) and dw are
-  // [rows, features] in tiles: [rows / 8, features / 16, 8, 16].
+  // Both of those by table lookups, or null without AVX2. The weight (T) and dw are [rows, features], cut
+  // into tiles of `lookup_tile` that follow each other row by row.
   void (*look_up_grads)(int threads, PairArgs args, const void* dz, const void* weight, int rows,
                         SideGrads out, float* dw);
 };

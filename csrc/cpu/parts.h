@@ -17,6 +17,11 @@ constexpr int parts_for(int threads, int64_t work, int64_t pieces) {
   return most(1, least(least(threads, pieces), work / kLeastWork));
 }
 
+template <class Kernel>
+void with_type(Type type, Kernel kernel) {
+  type == Type::kFloat32 ? kernel(float{}) : kernel(BFloat16{});
+}
+
 struct Span {
   int64_t first, last;
 };

@@ -28,6 +28,7 @@ constexpr float kSlope = 0.01f;
 
 using BFloat16 = uint16_t;
 using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Four = float __attribute__((vector_size(16)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
 
@@ -98,7 +99,6 @@ ABG_INLINE Floats leaky_relu(Floats y) { return through_leaky_relu(y, y); }
 ABG_INLINE Floats sign_of_gap(Floats s, Floats t) { return s > t ? splat(1) : s < t ? splat(-1) : Floats{}; }
 
 ABG_INLINE float sum_lanes(Floats x) {
-  using Four = float __attribute__((vector_size(16)));
   Four sum = read<Four>(&x);
   for (int first = 4; first < kLanes; first += 4)
     sum += read<Four>(reinterpret_cast<const float*>(&x) + first);

@@ -137,8 +137,8 @@ def test_input_grad_with_ties(backend, draw, dtype, n, m, d, h):
 
 @pytest.fixture
 def look_up(instruction_set):
-    if not processor.instruction_set().startswith("avx512"):
-        pytest.skip("lookups need AVX-512")
+    if not processor.instruction_set().startswith("avx"):
+        pytest.skip("lookups need AVX2")
 
     def both_ways(dz, weight, source, target):
         """Ours, and the twin's in float64."""

@@ -3,7 +3,7 @@
 Each is documented at its twin in `TorchBackend`.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,7 +20,15 @@ _FUSED_SLAB = 4096  # pairs at least, which repays adding up the weights' gradie
 _FUSED_SCRATCH = 8 << 20  # narrow layers take more pairs, up to this
 _HUGE_SLAB = 4 << 20  # bytes: enough to hold an aligned huge page
 _LOOKUP_SLAB = 192  # source rows, over which a target row's lookups repay adding up their result
-_TILE = 8, 16  # of the weight and its gradient, in lookups
+
+
+class _Least(NamedTuple):
+    features: int
+    side: int
+    pairs: int
+
+
+_LEAST_FOR_LOOKUPS = {"avx512": _Least(96, 16, 4096), "avx2": _Least(64, 8, 1024)}
 
 
 def _moments(out: Tensor, measure: bool) -> Tensor | None:
@@ -153,14 +161,21 @@ def _recentre(z: Tensor) -> Tensor:
 
 
 def _tiled(weight: Tensor) -> Tensor:
-    return weight.view(-1, _TILE[0], weight.shape[1] // _TILE[1], _TILE[1]).transpose(1, 2).contiguous()
+    channels, features = CPU.library().lookup_tile(processor.set_index())
+    return weight.view(-1, channels, weight.shape[1] // features, features).transpose(1, 2).contiguous()
 
 
 def _lookups_pay(sources: int, targets: int, features: int) -> bool:
     """Where they were measured to beat the products. Each table serves a row's features, each addition to
     the gradients a row's pairs, and tiling the weight all the pairs."""
-    enough = features >= 96 and min(sources, targets) >= 16 and sources * targets >= _FUSED_SLAB
-    return enough and processor.instruction_set().startswith("avx512")
+    least = _LEAST_FOR_LOOKUPS.get(processor.instruction_set().removesuffix("_bf16"))
+    if least is None:
+        return False
+    return (
+        features >= least.features
+        and min(sources, targets) >= least.side
+        and sources * targets >= least.pairs
+    )
 
 
 class FusedCpuBackend(CpuBackend):
@@ -269,7 +284,7 @@ class FusedCpuBackend(CpuBackend):
         return super().first_grads(dz, weight, operands, unrounded, ds)
 
     def look_up_grads(self, dz: Tensor, weight: Weight, sides: Sides, ds: Tensor) -> tuple[Tensor, Tensor]:
-        """`first_grads` without its products: see csrc/cpu/lookups.h."""
+        """`first_grads` without its products: see csrc/cpu/lookups."""
         tiles, dt = weight.laid_out(_tiled), torch.empty_like(sides.target)
         dw, rows = floats(dz, *tiles.shape), dz.shape[1]
         run("look_up_grads", dz, **pair_fields(*sides), dz=dz, weight=tiles, rows=rows, ds=ds, dt=dt, dw=dw)

@@ -1,24 +1,17 @@
-// All three gradients of Z = |s - t| Wᵀ by table lookups, in about half the time of their two products.
-//
-// With A[i, h, d] = Σ_j sign(s[i, d] - t[j, d]) dZ[i, j, h], and B the same with the sides exchanged,
-//
-//     ds[i, d] = Σ_h W[h, d] A    dt[j, d] = Σ_h W[h, d] B    dW[h, d] = Σ_i s[i, d] A + Σ_j t[j, d] B
-//
-// A is a product with a matrix of -1, 0 and 1. Three values of dZ have 27 signed sums, or 14 up to their
-// sign, and those fit a register. So one permutation and one multiply-add do the work of three
-// multiply-adds, on pipes that a plain product leaves idle.
+// Lookups for AVX-512. A group's 27 sums are 14 up to their sign, and those fit a register. So one
+// permutation and one multiply-add do the work of three multiply-adds, on pipes that a product leaves idle.
 #pragma once
 
-#include "products.h"
-
-#if defined(__AVX512F__)
+#include "../products.h"
+#include "operands.h"
 
 namespace abg::cpu {
 namespace {
 
-constexpr int kGroup = 3;            // rows whose signs choose one entry
+constexpr Tile kLookupTile = {kTileRows, kLanes};
 constexpr int kMostSteps = 56;       // at a time: a tile's tables, 28 KiB, stay in the first-level cache
 constexpr int kCodedColumns = 1056;  // at a time: their codes, 231 KiB, stay in the second
+constexpr int kLeastColumns = 512;   // for a thread, which repay its tables
 
 // Entry e is the sum whose signs are the digits of e in balanced ternary. The last two are never chosen.
 constexpr Floats kEntries = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
@@ -54,26 +47,8 @@ struct Lookup {
   }
 };
 
-// The rows of one side, against those of the other. dZ's row for the pair (a, b) is a · own_step +
-// b · other_step elements on.
 template <class T>
-struct Side {
-  const float *own, *other;
-  int owns, others;
-  const T* dz;
-  int64_t own_step, other_step;
-  float* grad;
-};
-
-// What the gradients of both sides share. The weight and dW are in tiles, as kernels.h describes them.
-template <class T>
-struct FirstLayer {
-  const T* weight;
-  const float* centre;  // of the rows, so that an offset which both sides share does not cancel in dW
-  float* dw;
-  int channels;
-  int64_t features;
-};
+constexpr int kStepRows = Lookup<T>::kRows;
 
 // Writes codes [step][columns] for one row against `count` others.
 template <class T>
@@ -171,12 +146,12 @@ __attribute__((noinline)) void lookup_tile(const uint32_t* tables, const uint32_
   }
 }
 
+constexpr int rows_together(int steps) { return kMostSteps / steps; }
+
 constexpr int64_t lookup_scratch(int features) {
   return kMostSteps * (kTileRows * kLanes + least(features, kCodedColumns));
 }
 
-// Adds what the pairs of these `owns` and `others` give to these `columns` of the side's gradient and dW.
-// They take at most kMostSteps.
 template <class T>
 void look_up_block(const Side<T>& side, const FirstLayer<T>& layer, Span owns, Span others, Span columns,
                    uint32_t* scratch) {
@@ -212,26 +187,5 @@ void look_up_block(const Side<T>& side, const FirstLayer<T>& layer, Span owns, S
   }
 }
 
-// Fills these `columns` of the gradient of the side's rows `owns`, and adds their share to dW.
-template <class T>
-void look_up(const Side<T>& side, const FirstLayer<T>& layer, Span owns, Span columns, uint32_t* scratch) {
-  constexpr int kRows = Lookup<T>::kRows;
-  const int steps = ceil_div(side.others, kRows), chunks = ceil_div(steps, kMostSteps);
-  const int together = kMostSteps / ceil_div(steps, chunks);
-  const int64_t width = columns.last - columns.first, blocks = ceil_div(width, kCodedColumns);
-  for (int64_t a = owns.first; a < owns.last; ++a)
-    zeroed(side.grad + a * layer.features + columns.first, width);
-  for (int block = 0; block < blocks; ++block) {
-    const Span within = share(width, block, blocks, kLanes);
-    const Span coded{columns.first + within.first, columns.first + within.last};
-    for (int chunk = 0; chunk < chunks; ++chunk)
-      for (int64_t a = owns.first; a < owns.last; a += together)
-        look_up_block(side, layer, {a, least(a + together, owns.last)},
-                      share(side.others, chunk, chunks, kRows), coded, scratch);
-  }
-}
-
 }  // namespace
 }  // namespace abg::cpu
-
-#endif
