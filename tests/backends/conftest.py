@@ -1,12 +1,8 @@
 """Runs the `cuda` backend on a GPU if there is one. Otherwise Triton is interpreted and csrc/ emulated."""
 
-import importlib.util
-import shutil
-import subprocess
-import sysconfig
-
 import pytest
 import torch
+from backends.building import emulated_module
 from support import ROOT
 
 from abg_fast.edges import network
@@ -15,24 +11,10 @@ from abg_fast.edges.backends import cuda, extension
 
 @pytest.fixture(scope="session")
 def emulated_library(tmp_path_factory):
-    pybind11 = pytest.importorskip("pybind11")
-    if not shutil.which("g++"):
-        pytest.skip("emulating the extension needs g++")
-    folder = tmp_path_factory.mktemp("emulated")
     sources = [*sorted((ROOT / "csrc").rglob("*.cu")), ROOT / "csrc/bindings.cpp"]
-    (folder / "all.cpp").write_text("".join(f'#include "{source}"\n' for source in sources))
-    includes = [ROOT / "tests/emulator", pybind11.get_include(), sysconfig.get_paths()["include"]]
-    flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing"]
-    flags += [
-        "-fsanitize=alignment",
-        "-fsanitize-undefined-trap-on-error",
-        *(f"-I{path}" for path in includes),
-    ]
-    subprocess.run(["g++", *flags, folder / "all.cpp", "-o", folder / "_C.so"], check=True)
-    spec = importlib.util.spec_from_file_location("emulated._C", folder / "_C.so")
-    library = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(library)
-    return library
+    source = "".join(f'#include "{path}"\n' for path in sources)
+    flags = ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
+    return emulated_module(tmp_path_factory.mktemp("emulated"), "_C", source, ROOT / "tests/emulator", flags)
 
 
 @pytest.fixture
