@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from abg_fast.edges.backends.cpu import CpuBackend, FusedCpuBackend
+from abg_fast.edges.backends.cpu import CpuBackend
+from abg_fast.edges.backends.cpu_fused import FusedCpuBackend
 from abg_fast.edges.backends.cuda import CudaBackend, HopperBackend
 from abg_fast.edges.backends.pytorch import ReferenceBackend, TorchBackend
 from abg_fast.errors import InputError

@@ -7,7 +7,7 @@ from support import run_edge
 
 from abg_fast import EdgeNetwork
 from abg_fast.edges.backends.catalogue import backend_named
-from abg_fast.edges.backends.cpu import FusedCpuBackend
+from abg_fast.edges.backends.cpu_fused import FusedCpuBackend
 from abg_fast.edges.backends.operands import Sides, Weight
 
 
