@@ -118,6 +118,41 @@ ABG_INLINE void tile(int columns, const uint32_t* a, const uint32_t* b, int chun
   tile_of<T, kOrder, 1>(a, b, chunks, finish);
 }
 
+// A tile's last piece of depth, which joins the earlier ones on its way to `finish`.
+template <class Finish>
+struct WithEarlier {
+  const float* earlier;  // [kTileRows][kPanel]
+  Finish finish;
+  template <int kVectors>
+  ABG_INLINE void operator()(const Strip (&strips)[kVectors]) const {
+    Strip totals[kVectors];
+#pragma GCC unroll 24
+    for (int e = 0; e < kTileRows * kVectors; ++e) {
+      const int r = e / kVectors, v = e % kVectors;
+      totals[v][r] = strips[v][r] + load(earlier + r * kPanel + v * kLanes);
+    }
+    finish(totals);
+  }
+};
+
+// A tile of any depth. Floats are summed in pieces: in one sum over 4,096 features, rounding would pile up
+// to nearly three times a library's.
+template <class T, class Finish>
+ABG_INLINE void deep_tile(int columns, const uint32_t* a, const uint32_t* b, int chunks,
+                          const Finish& finish) {
+  constexpr int kPiece = 512 / kChunk;
+  if constexpr (sizeof(T) == 4) {
+    if (chunks > kPiece) {
+      alignas(64) float earlier[kTileRows * kPanel] = {};
+      for (; chunks > kPiece;
+           chunks -= kPiece, a += kPiece * kChunk * kTileRows, b += kPiece * kChunk * columns)
+        tile<T, Order::kByRows>(columns, a, b, kPiece, ToMemory<true>{earlier, kPanel});
+      return tile<T, Order::kByRows>(columns, a, b, chunks, WithEarlier<Finish>{earlier, finish});
+    }
+  }
+  tile<T, Order::kByRows>(columns, a, b, chunks, finish);
+}
+
 // Packs `count` rows as the depth of an operand, with zeros up to a whole chunk. The vector at `column` of
 // word k goes to place(k, column).
 template <class T, class Rows, class Place>
@@ -223,7 +258,7 @@ struct Block {
     const uint32_t* panel =
         static_cast<const uint32_t*>(weight.words) + int64_t(column) * (depth / Op::kPerWord);
     for (int r = 0; r < count; r += kTileRows)
-      tile<T, Order::kByRows>(columns, tile_at(r), panel, depth / kChunk, finish_at(r));
+      deep_tile<T>(columns, tile_at(r), panel, depth / kChunk, finish_at(r));
   }
 };
 

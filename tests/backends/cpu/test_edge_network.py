@@ -45,3 +45,12 @@ def test_a_run_repeats_bit_for_bit_and_recomputing_only_reorders_sums(backend, d
     recomputed = run_edge(tight, *data)
     for name, value in recomputed.items():
         assert error(value, first[name]) < max(torch.finfo(dtype).eps, 1e-5), name
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_rounding_does_not_pile_up_over_wide_features(backend, training):
+    edge, *sides, _ = problem(backend, torch.float32, 12, 20, 8200, dropout=0.0)
+    with torch.no_grad():
+        eager = variant(edge.train(training), backend="reference")
+        exact = variant(eager, precision="float64").double().logits(*(side.double() for side in sides))
+        assert error(edge.logits(*sides), exact) <= 2 * error(eager.logits(*sides), exact)
