@@ -54,7 +54,7 @@ def write_video(path, frames, rotation=0, times=None, codec=None, coding=None, p
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options=options) as container:
         stream = container.add_stream(codec or CODECS[path.suffix.lower()], rate=25, options=coding or {})
-        stream.height, stream.width = frames.shape[1:3]
+        stream.codec_context.height, stream.codec_context.width = frames.shape[1:3]
         if rotation:
             stream.set_display_rotation(rotation)
         if prepare:

@@ -262,6 +262,16 @@ def test_a_playlist_opens_nothing(tmp_path, server, name, text):
     assert (holds_video(path), asked) == (False, [])
 
 
+def test_a_tag_that_is_not_utf8_does_no_harm(tmp_path):
+    video = write_video(
+        tmp_path / "a.avi", FRAMES, prepare=lambda s: s.container.metadata.update(title="Cafe")
+    )
+    want, saved = sampled(video), video.read_bytes()
+    assert saved.count(b"Cafe") == 1
+    video.write_bytes(saved.replace(b"Cafe", "Café".encode("latin-1")))
+    np.testing.assert_array_equal(sampled(video), want)
+
+
 def test_video_is_known_by_its_content(tmp_path):
     video = write_video(tmp_path / "a.mkv", FRAMES).rename(tmp_path / "a.dat")
     for name in ("a.png", "a.jpg"):

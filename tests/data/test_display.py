@@ -63,7 +63,7 @@ def write_hevc(path, signal, luma, **colours):
     coding = {"x265-params": "lossless=1:bframes=0:log-level=none:pools=none"}
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx265", 25, coding, width=frame.width, height=frame.height)
-        stream.pix_fmt = frame.format.name
+        stream.codec_context.pix_fmt = frame.format.name
         for name, value in colours.items():
             setattr(stream.codec_context, name, value)
         container.mux(stream.encode(frame) + stream.encode())

@@ -26,9 +26,11 @@ def open_video(path: Path) -> Iterator[Any]:
     if path.stat().st_size == 0:
         raise InputError("the file is empty")
     limits = {"protocol_whitelist": "file", "format_whitelist": _formats()}
+    # Before version 19, PyAV refuses tags that are not UTF-8 unless it is told otherwise.
+    tags = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
     try:
         # Absolute, or FFmpeg would take the "12:" of 12:30.mp4 for a protocol.
-        container = av.open(str(path.absolute()), container_options=limits, metadata_errors="ignore")
+        container = av.open(str(path.absolute()), container_options=limits, **tags)
     except av.FFmpegError as error:
         if error.errno == errno.EINVAL:  # a format that is not on the list
             raise InputError("is a playlist, text or a still image: give the video file itself") from error

@@ -108,7 +108,7 @@ class Decoder:
         assert self.timeline.numbers is not None
         with open_video(self.path) as stream:
             decoder = stream.codec_context
-            if needed.sum() * stream.width * stream.height >= _THREADED_PIXELS:
+            if needed.sum() * decoder.width * decoder.height >= _THREADED_PIXELS:
                 decoder.thread_type, decoder.thread_count = "AUTO", _THREADS
             for position, packet in zip(
                 range(len(needed)), packets_of(stream.container, stream), strict=False

@@ -69,5 +69,6 @@ def _length(footage: Footage, item: Item) -> tuple[int, float]:
 def holds_video(path: Path) -> bool:
     """Whether FFmpeg finds more than one picture in a file, whatever its name."""
     with suppress(InputError, OSError), open_video(path) as stream:
-        return bool(stream.width) and len(list(islice(packets_of(stream.container, stream), 2))) == 2
+        first_two = islice(packets_of(stream.container, stream), 2)
+        return bool(stream.codec_context.width) and len(list(first_two)) == 2
     return False
