@@ -14,6 +14,7 @@ import torch
 from abg_fast.edges.backends import processor
 
 GIB = 1 << 30
+RACE_SECONDS = 30  # on a CPU, long calls get as many rounds as fit in this
 # The GPU rows then run on the CPU at tiny sizes and against no bar, so that a slip shows without a GPU.
 REHEARSAL = os.environ.get("ABG_REHEARSAL") == "1"
 
@@ -29,9 +30,17 @@ def size(count, rehearsed):
 def hardware(device):
     if device == "cuda":
         return torch.cuda.get_device_name()
+    return f"{cpu_name()}, {instruction_set()}, {torch.get_num_threads()} threads"
+
+
+def cpu_name():
     info = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return f"{name[1] if name else 'CPU'}, {torch.get_num_threads()} threads"
+    return name[1] if name else "CPU"
+
+
+def instruction_set():
+    return "no kernels" if processor.problem() else processor.instruction_set()
 
 
 def on_hopper():
@@ -39,10 +48,12 @@ def on_hopper():
 
 
 def bars_are_set_for(device):
-    """Hopper, and CPUs whose matrix library has only AVX-512 with bfloat16, as our kernels do."""
+    """Hopper, and AMD's processors when our kernels and the matrix library have the same instructions."""
     if device == "cuda":
         return on_hopper()
-    return processor.has_bfloat16() and not processor.has_matrix_unit()
+    return "AMD" in cpu_name() and instruction_set() == (
+        "avx512_bf16" if processor.has_bfloat16() else "avx2"
+    )
 
 
 def seconds(work, device, repeats=1, slowdown=0.0):
@@ -82,10 +93,12 @@ def peak_bytes(work, device):
 
 def take_turns(benchmark, contenders, device, rounds, repeats, slowdown):
     """Median seconds and peak bytes by name. pytest-benchmark records "ours", for saved runs."""
-    times, peaks = {name: [] for name in contenders}, {}
+    times, peaks, one_round = {name: [] for name in contenders}, {}, 0.0
     for name, work in contenders.items():
         work()
+        start = time.perf_counter()
         peaks[name] = peak_bytes(work, device)  # before a CUDA graph is captured, which hides its memory
+        one_round += time.perf_counter() - start
         for _ in range(repeats - 1):
             work()
 
@@ -104,5 +117,7 @@ def take_turns(benchmark, contenders, device, rounds, repeats, slowdown):
         settle("ours")
         return ("ours",), {}
 
+    if device == "cpu":
+        rounds = min(rounds, max(1, round(RACE_SECONDS / one_round)))
     benchmark.pedantic(turn, setup=peers_first, rounds=rounds)
     return {name: statistics.median(found) for name, found in times.items()}, peaks

@@ -12,7 +12,7 @@ class PlainEdges(nn.Module):
     """The formula in nn.Linear, with inputs cast before subtracting, and dropped channels masked.
 
     With `skip`, dropped channels are left out as we leave them out. With `onednn`, the products are 1x1
-    convolutions, which go to oneDNN in float32 too. On AMD it has twice the rate of nn.Linear's MKL.
+    convolutions, which go to oneDNN in float32 too. On Zen 5 it has twice the rate of nn.Linear's MKL.
     """
 
     def __init__(self, in_features, width, dropout, skip=False, onednn=False):

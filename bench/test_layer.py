@@ -7,10 +7,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from measure import GIB, bars_are_set_for
+from measure import GIB, bars_are_set_for, instruction_set, seconds
 from workloads import Layer
 
+from abg_fast.edges.backends.cpu_fused import FusedCpuBackend
 from abg_fast.edges.backends.processor import has_bfloat16
+from abg_fast.edges.backends.pytorch import TorchBackend
 
 gpu, headline = pytest.mark.gpu, pytest.mark.headline
 
@@ -41,6 +43,11 @@ def turns(layer):
     return {"rounds": 7, "repeats": 1} if work > 5e9 else {"rounds": 15, "repeats": 3 if work > 1e8 else 30}
 
 
+def best_of_two(work):
+    work()  # which compiles
+    return min(seconds(work, "cpu") for _ in range(2))
+
+
 def race_edges(race, layer, peers, bars, **facts):
     calls = {name: layer.call(module) for name, module in {"ours": layer.edges(), **peers}.items()}
     race(describe(layer, "Edges"), "cpu", calls, bars, **turns(layer), **facts)
@@ -55,21 +62,37 @@ def bfloat16(request):
 
 @pytest.mark.parametrize(("features", "width", "bar"), [(2048, 512, 1.6), (384, 128, 1.5), (48, 64, 1.5)])
 def test_cpu(race, compiled, bfloat16, features, width, bar):
-    """The edge network alone. The strongest peer leaves out dropped channels, and has oneDNN's products."""
+    """The edge network alone. The strongest peer leaves out dropped channels, and has the faster library."""
     layer = Layer.of("cpu", 32, features=features, width=width, bfloat16=bfloat16)
     peers = {"compiled": compiled(layer.plain_edges())}
+    strongest = compiled(layer.plain_edges(skip=True))
     if not bfloat16:
-        peers["compiled, oneDNN"] = compiled(layer.plain_edges(onednn=True))
-    peers["compiled, strongest"] = compiled(layer.plain_edges(skip=True, onednn=not bfloat16))
+        other = compiled(layer.plain_edges(skip=True, onednn=True))
+        if best_of_two(layer.call(other)) < best_of_two(layer.call(strongest)):
+            strongest, peers["compiled, oneDNN"] = other, compiled(layer.plain_edges(onednn=True))
+    peers["compiled, strongest"] = strongest
     race_edges(race, layer, peers, {"compiled": bar, "compiled, strongest": 1.15}, at_most_gib=0.3)
 
 
-def test_cpu_stays_close_to_its_products(race):
-    """The tight guard. Both sides are bound by arithmetic, so a busy machine slows them alike."""
+def test_cpu_stays_close_to_its_products(race, monkeypatch):
+    """A tight guard. Both sides are bound by the same arithmetic, so a busy machine slows them alike."""
+    monkeypatch.setattr(FusedCpuBackend, "first_grads", TorchBackend.first_grads)
     layer = Layer.of("cpu", 32, bfloat16=False)
     calls = {"ours": layer.call(layer.edges()), "products alone": layer.products()}
     bar = 0.9 if bars_are_set_for("cpu") else 0.7
-    race(describe(layer, "Edges"), "cpu", calls, {"products alone": bar}, rounds=11)
+    race(describe(layer, "Edges without lookups"), "cpu", calls, {"products alone": bar}, rounds=11)
+
+
+@pytest.mark.skipif(not instruction_set().startswith("avx"), reason="lookups need AVX2")
+def test_cpu_lookups_beat_our_products(race):
+    """The tight guard on what the last one leaves out."""
+    layer = Layer.of("cpu", 32, bfloat16=False)
+    calls = {
+        "ours": layer.first_grads(FusedCpuBackend.first_grads),
+        "ours, by products": layer.first_grads(TorchBackend.first_grads),
+    }
+    bar = 1.7 if instruction_set() == "avx2" else 1.3
+    race(describe(layer, "First layer's gradients"), "cpu", calls, {"ours, by products": bar})
 
 
 @pytest.mark.parametrize(
@@ -82,13 +105,15 @@ def test_cpu_stays_close_to_its_products(race):
         ((333, 250, 100, 50), True),
         ((160, 160, 2048, 512), False),
         ((160, 160, 384, 128), False),
+        ((160, 160, 48, 64), False),
     ],
     ids=str,
 )
 def test_cpu_at_other_shapes(race, compiled, bfloat16, shape, training):
     """Nothing was tuned on the shapes that train here."""
     layer = Layer("cpu", *shape, training=training, bfloat16=bfloat16)
-    race_edges(race, layer, {"compiled": compiled(layer.plain_edges())}, {"compiled": 1.1})
+    bar = 1.1 if training or has_bfloat16() else 1.05  # with AVX2, both sides infer near the cores' peak
+    race_edges(race, layer, {"compiled": compiled(layer.plain_edges())}, {"compiled": bar})
 
 
 @pytest.mark.parametrize(("features", "width"), [(48, 64), (384, 128), (2048, 512)])

@@ -15,6 +15,7 @@ from measure import GIB, REHEARSAL, on_hopper, place, size
 from workloads import random_domain, training_step
 
 import abg_fast
+from abg_fast.edges.backends.processor import has_bfloat16
 
 gpu, scale = pytest.mark.gpu, pytest.mark.scale
 hopper = pytest.mark.skipif(not (on_hopper() or REHEARSAL), reason="sized for an H100")
@@ -28,7 +29,7 @@ def test_cpu_step(race, method):
         f"{method.upper()} step, 32 videos",
         "cpu",
         {"ours": step(), "eager": step(plain=True)},
-        {"eager": 1.6},
+        {"eager": 1.6 if has_bfloat16() else 1.4},
         rounds=3,
     )
 

@@ -56,6 +56,12 @@ def decode_all(path):
         deque(container.decode(video=0), maxlen=0)
 
 
+@pytest.fixture(scope="module")
+def whole(long_video):
+    """Seconds to decode all of it."""
+    return best_seconds(lambda: decode_all(long_video), repeat=1)
+
+
 def extraction_seconds(benchmark, items, options):
     """With the model loaded beforehand."""
     encoder = Encoder(*resolve_backbone(options, None), "cpu")
@@ -72,17 +78,16 @@ def light(tmp_path):
     return ReadOptions(backbone=str(write_backbone(tmp_path / "model", size=224)), cache=tmp_path)
 
 
-def test_16_frames_of_a_long_video_take_3_seconds(benchmark, long_video, light):
+def test_16_frames_of_a_long_video_take_a_tenth_of_a_full_decode(benchmark, long_video, whole, light):
     seconds = extraction_seconds(benchmark, [find_item("", long_video, "")], light)
     report(benchmark, seconds=seconds, megabits_a_second=8e-6 * long_video.stat().st_size / 60 / MINUTES)
-    assert seconds <= 3
+    assert seconds <= 3 / 29 * whole  # 3 s on Zen 5
 
 
-def test_200_segments_take_one_and_a_half_full_decodes(benchmark, long_video, light):
+def test_200_segments_take_one_and_a_half_full_decodes(benchmark, long_video, whole, light):
     """They cover the whole video, and give 3,200 frames."""
     items = [find_item("", long_video, "", segment=Segment(3 * n, 3 * n + 3, "seconds")) for n in range(200)]
     seconds = extraction_seconds(benchmark, items, light)
-    whole = best_seconds(lambda: decode_all(long_video), repeat=1)
     report(benchmark, seconds=seconds, full_decode=whole, ratio=seconds / whole)
     assert seconds <= 1.5 * whole
 

@@ -9,6 +9,9 @@ from peers import Convolutional, PlainEdges, with_plain_edges
 from torch import nn
 
 from abg_fast import Domain, EdgeNetwork, FrameBipartiteGraph, TrainConfig
+from abg_fast.edges.backends.catalogue import backend_named
+from abg_fast.edges.backends.operands import Sides, Weight
+from abg_fast.sizes import round_up
 from abg_fast.training.loop import batches
 from abg_fast.training.step import Step
 from abg_fast.training.task import Task
@@ -110,6 +113,15 @@ class Layer:
                 torch.autograd.grad(layers(pairs), [pairs, *layers.parameters()], grad)
 
         return work
+
+    def first_grads(self, take):
+        """The first layer's three gradients by `take`, a backend's method, on features after a ReLU."""
+        channels = round_up(round((1 - self.dropout) * 2 * self.width), 16)
+        sides = Sides(*(torch.randn(rows, self.features).relu() for rows in (self.sources, self.targets)))
+        operands, ds = Sides(*(side.to(self.dtype) for side in sides)), torch.empty_like(sides.source)
+        dz = torch.randn(self.sources * self.targets, channels, dtype=self.dtype)
+        weight = torch.randn(channels, self.features, dtype=self.dtype)
+        return lambda: take(backend_named("cpu-fused"), dz, Weight(weight), operands, sides, ds)
 
     def floor(self):
         """Seconds for the kept channels' products alone, at the best rate that a large product reaches."""
