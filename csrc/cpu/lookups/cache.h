@@ -8,11 +8,10 @@ namespace abg::cpu {
 namespace {
 
 constexpr Tile kLookupTile = {2 * kLanes, 1};
-constexpr int kMostSteps = 27;  // at a time: the entries in use, 14 KiB or 25 after a ReLU, stay in cache
-constexpr int kCodedColumns =
-    1056;  // at a time: their part of the weight and dW, 132 KiB, stays in the second
+constexpr int kMostSteps = 27;       // at a time: the entries in use take 14 KiB, or 25 after a ReLU
+constexpr int kCodedColumns = 1056;  // at a time: their 132 KiB of W and dW stay in the second-level cache
 constexpr int kLeastColumns = 1024;  // for a thread, which repay its tables
-constexpr int kOwnRows = 16;         // at a time, which repay fetching that part
+constexpr int kOwnRows = 16;         // at a time, which repay fetching W and dW
 constexpr int kAtOnce = 4;           // columns, whose sums hide an addition's latency
 
 template <class T>
