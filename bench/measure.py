@@ -7,6 +7,7 @@ import re
 import statistics
 import sys
 import time
+import timeit
 from pathlib import Path
 
 import torch
@@ -68,6 +69,10 @@ def seconds(work, device, repeats=1, slowdown=0.0):
     while time.perf_counter() < until:
         pass
     return (time.perf_counter() - start) / repeats
+
+
+def best_seconds(work, repeat=5):
+    return min(timeit.repeat(work, number=1, repeat=repeat))
 
 
 def resident_bytes(field):

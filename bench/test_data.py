@@ -1,7 +1,6 @@
 """Speed of the data layer. Run with `pytest bench/test_data.py -s` to see the figures."""
 
 import time
-import timeit
 import tracemalloc
 from contextlib import closing
 
@@ -9,6 +8,7 @@ import numpy as np
 import torch
 from data.listings import surveyed
 from data.samples import features, read, write, write_t7
+from measure import best_seconds
 
 from abg_fast.data import BatchStream, Domain, ReadOptions
 from abg_fast.data.conversion import pack_input
@@ -18,10 +18,6 @@ from abg_fast.data.unread import Unread
 BATCH, FRAMES, WIDTH = 128, 5, 2048  # the paper's batch
 KINETICS = 45_000
 LINEAR = 10 * 1.5  # ten times the size, with room for noise
-
-
-def best_seconds(work, repeat=5):
-    return min(timeit.repeat(work, number=1, repeat=repeat))
 
 
 def peak_bytes(work):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from measure import GIB, bars_are_set_for, instruction_set, seconds
+from measure import GIB, bars_are_set_for, best_seconds, instruction_set
 from workloads import Layer
 
 from abg_fast.edges.backends.cpu_fused import FusedCpuBackend
@@ -43,11 +43,6 @@ def turns(layer):
     return {"rounds": 7, "repeats": 1} if work > 5e9 else {"rounds": 15, "repeats": 3 if work > 1e8 else 30}
 
 
-def best_of_two(work):
-    work()  # which compiles
-    return min(seconds(work, "cpu") for _ in range(2))
-
-
 def race_edges(race, layer, peers, bars, **facts):
     calls = {name: layer.call(module) for name, module in {"ours": layer.edges(), **peers}.items()}
     race(describe(layer, "Edges"), "cpu", calls, bars, **turns(layer), **facts)
@@ -68,7 +63,7 @@ def test_cpu(race, compiled, bfloat16, features, width, bar):
     strongest = compiled(layer.plain_edges(skip=True))
     if not bfloat16:
         other = compiled(layer.plain_edges(skip=True, onednn=True))
-        if best_of_two(layer.call(other)) < best_of_two(layer.call(strongest)):
+        if best_seconds(layer.call(other), 3) < best_seconds(layer.call(strongest), 3):  # the first compiles
             strongest, peers["compiled, oneDNN"] = other, compiled(layer.plain_edges(onednn=True))
     peers["compiled, strongest"] = strongest
     race_edges(race, layer, peers, {"compiled": bar, "compiled, strongest": 1.15}, at_most_gib=0.3)

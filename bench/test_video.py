@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import torch
 from data.samples import sampled, write, write_backbone, write_video
+from measure import best_seconds
 from PIL import Image
-from test_data import best_seconds, report
+from test_data import report
 
 from abg_fast.data import ReadOptions
 from abg_fast.data.items import Listing, Segment, find_item
