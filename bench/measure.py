@@ -49,12 +49,12 @@ def on_hopper():
 
 
 def bars_are_set_for(device):
-    """Hopper, and AMD's processors when our kernels and the matrix library have the same instructions."""
+    """Hopper, CPUs whose matrix library has only AVX-512 with bfloat16 as our kernels do, and AMD's AVX2."""
     if device == "cuda":
         return on_hopper()
-    return "AMD" in cpu_name() and instruction_set() == (
-        "avx512_bf16" if processor.has_bfloat16() else "avx2"
-    )
+    if processor.has_bfloat16():
+        return not processor.has_matrix_unit()
+    return "AMD" in cpu_name() and instruction_set() == "avx2"
 
 
 def seconds(work, device, repeats=1, slowdown=0.0):
