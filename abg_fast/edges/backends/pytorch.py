@@ -31,7 +31,7 @@ def _keep_heap() -> None:
 
 
 def _suits_onednn(x: Tensor) -> bool:
-    """Float32 on a CPU goes to oneDNN, as convolutions do: on AMD it has twice MKL's rate."""
+    """Float32 on a CPU goes to oneDNN, as convolutions do: on Zen 5 it has twice MKL's rate."""
     onednn = torch.backends.mkldnn
     return x.is_cpu and x.dtype == torch.float32 and onednn.is_available() and bool(onednn.enabled)
 
