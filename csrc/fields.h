@@ -11,7 +11,7 @@
 namespace abg {
 
 // Raise it with every change to a kernel's fields, and abg_fast/edges/backends/extension.py with it.
-constexpr int kInterfaceVersion = 4;
+constexpr int kInterfaceVersion = 5;
 
 // One field's value, as whatever it is assigned to: a number, an enumeration or a pointer.
 struct Field {

@@ -69,9 +69,9 @@ def make_plan(
     """
     shape = backend.padded(shape)
     n, m = shape.sources, shape.targets
-    if backend.inferred_at_once and not backward:
-        slab = _even_share(n, max(1, backend.inferred_at_once // m))
-        return Plan(slab, slab, z1=0, z2=0, grad=0, columns=m, bytes=0)
+    if not backward and (most := backend.inferred_at_once(shape, operand)):
+        slab = _even_share(n, most[0])
+        return Plan(slab, slab, z1=0, z2=0, grad=0, columns=_even_share(m, most[1]), bytes=0)
     per_pair = backend.pair_scratch(shape, operand)
     scratch = m * per_pair
     if scratch > budget >= per_pair and not backward:

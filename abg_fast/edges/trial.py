@@ -23,6 +23,7 @@ class Problem(NamedTuple):
     features: int
     width: int
     recomputes: bool = False
+    input_grads: bool = True
 
 
 # No size fills a tile. Between them they reach every tile of kernels/tiles.py in both layers, and go
@@ -34,7 +35,8 @@ PROBLEMS = (
     Problem(3, 131, 100, 50),
     Problem(19, 23, 33, 20, recomputes=True),
 )
-_CPU_PROBLEM = Problem(35, 119, 100, 20)  # large enough for the CPU's lookups
+# Large enough for the CPU's lookups, and for its sparse products.
+_CPU_PROBLEMS = Problem(35, 119, 100, 20), Problem(33, 67, 130, 48, input_grads=False)
 _GPU_ROWS = 19  # times as many source rows on a GPU, so that a block takes several tiles in turn
 _SMOOTH_SHIFT = 6  # deviations between a BatchNorm's mean output and zero
 
@@ -52,7 +54,7 @@ class Difference(NamedTuple):
 def compare(backend: str, device: torch.device, operand: torch.dtype, tick: Callable[[], None]) -> Outcome:
     """Pose every problem, calling `tick` before each, and stop at the first result that is wrong."""
     worst = 0.0
-    problems = [*PROBLEMS, _CPU_PROBLEM]
+    problems = [*PROBLEMS, *_CPU_PROBLEMS]
     if device.type == "cuda":
         problems = [problem._replace(sources=problem.sources * _GPU_ROWS) for problem in PROBLEMS]
     for problem in problems:
@@ -83,7 +85,7 @@ def _results(
     backend: str, device: torch.device, operand: torch.dtype, problem: Problem, smooth: bool
 ) -> dict[str, Tensor]:
     """What a training call and an inference call give. No global generator is drawn from."""
-    n, m, d, width, recomputes = problem
+    n, m, d, width, recomputes, input_grads = problem
     generator = torch.Generator().manual_seed(0)
     dtype = torch.promote_types(operand, torch.float32)
 
@@ -96,10 +98,12 @@ def _results(
     edge.norm1.momentum = edge.norm2.momentum = 1.0  # so that inference meets this batch's statistics
     if recomputes:
         edge.memory_budget = edge.plan(n, m, device, operand, backward=True).bytes // 8
-    source, target = (draw(rows, d).relu().requires_grad_() for rows in (n, m))  # with ties at zero
+    source, target = (
+        draw(rows, d).relu().requires_grad_(input_grads) for rows in (n, m)
+    )  # with ties at zero
 
     results = {"the edge map": edge(source, target)}
-    leaves = {"source": source, "target": target, **dict(edge.named_parameters())}
+    leaves = ({"source": source, "target": target} if input_grads else {}) | dict(edge.named_parameters())
     found = torch.autograd.grad(results["the edge map"], list(leaves.values()), draw(n, m))
     grads = dict(zip(leaves, found, strict=True))
     # The vectors count as one, since some of their gradients are zero but for rounding.

@@ -141,26 +141,32 @@ PYBIND11_MODULE(_cpu, m) {
   define_kernel(m, "reduce_by_sign", &Kernels::reduce_by_sign,
                 [](Fields f) { return tuple(pair_args(f), f["dx"], side_grads(f)); });
 
-  define_kernel(m, "pack", &Kernels::pack, [](Fields f) {
+  const auto packing = [](Fields f) {
     return tuple(f["type"], f["weight"], f["transposed"], f["columns"], f["depth"], f["out"]);
-  });
-  define_kernel(m, "linear", &Kernels::linear,
-                [](Fields f) { return tuple(f["type"], f["x"], f["pairs"], packed(f), slab(f)); });
-  define_kernel(m, "project", &Kernels::project,
-                [](Fields f) { return tuple(pair_args(f), packed(f), slab(f)); });
-  define_kernel(m, "hidden", &Kernels::hidden,
-                [](Fields f) { return tuple(norm_args(f), packed(f), slab(f)); });
-  define_kernel(m, "infer", &Kernels::infer, [](Fields f) {
+  };
+  const auto projecting = [](Fields f) { return tuple(pair_args(f), packed(f), slab(f)); };
+  const auto inferring = [](Fields f) {
     const Layer one{{f["weight1"], f["channels1"], f["features"]}, f["centre1"], f["affine1"]};
     const Layer two{{f["weight2"], f["channels2"], f["channels1"]}, f["centre2"], f["affine2"]};
     return tuple(pair_args(f), one, two, f["score"], f["out"]);
-  });
+  };
+  const auto summing = [](Fields f) { return tuple(pair_args(f), f["dz"], f["rows"], f["dw"]); };
+  define_kernel(m, "pack", &Kernels::pack, packing);
+  define_kernel(m, "pack_sparse", &Kernels::pack_sparse, packing);
+  define_kernel(m, "project", &Kernels::project, projecting);
+  define_kernel(m, "project_sparse", &Kernels::project_sparse, projecting);
+  define_kernel(m, "infer", &Kernels::infer, inferring);
+  define_kernel(m, "infer_sparse", &Kernels::infer_sparse, inferring);
+  define_kernel(m, "weight_grad", &Kernels::weight_grad, summing);
+  define_kernel(m, "weight_grad_sparse", &Kernels::weight_grad_sparse, summing);
+  define_kernel(m, "linear", &Kernels::linear,
+                [](Fields f) { return tuple(f["type"], f["x"], f["pairs"], packed(f), slab(f)); });
+  define_kernel(m, "hidden", &Kernels::hidden,
+                [](Fields f) { return tuple(norm_args(f), packed(f), slab(f)); });
   define_kernel(m, "carry_sums", &Kernels::carry_sums,
                 [](Fields f) { return tuple(norm_args(f), packed(f), f["sums"], f["carried"]); });
   define_kernel(m, "hidden_weight_grad", &Kernels::hidden_weight_grad,
                 [](Fields f) { return tuple(norm_args(f), f["rows"], f["dw"]); });
-  define_kernel(m, "weight_grad", &Kernels::weight_grad,
-                [](Fields f) { return tuple(pair_args(f), f["dz"], f["rows"], f["dw"]); });
   define_kernel(m, "input_grad", &Kernels::input_grad,
                 [](Fields f) { return tuple(pair_args(f), f["dz"], packed(f), side_grads(f)); });
   define_kernel(m, "look_up_grads", &Kernels::look_up_grads, [](Fields f) {

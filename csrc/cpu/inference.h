@@ -68,6 +68,17 @@ constexpr int infer_rows(Layer one, Layer two) {
   return block_rows<T>(most(one.weight.depth, two.weight.depth), kAlone);
 }
 
+// Writes the logits of `count` rows of the hidden layer, at most kAlone.rows.
+template <class T>
+ABG_INLINE void score_block(Block<T> hidden, int count, const Layer& two, const float* score, float* out) {
+  Floats scores[kAlone.rows];
+  __builtin_memset(scores, 0, sizeof(Floats) * ceil_div(count, kTileRows) * kTileRows);
+  for (int column = 0; column < two.weight.columns; column += panel_columns(two.weight.columns - column))
+    hidden.times(two.weight, column, count,
+                 [&](int r) { return ToScores<T>{two, score, scores + r, column}; });
+  for (int r = 0; r < count; ++r) out[r] = sum_lanes(scores[r]);
+}
+
 // Writes the logits of the next `count` of `rows`, at most `infer_rows`.
 template <class T, class Rows>
 void infer_block(Rows& rows, int count, const Layer& one, const Layer& two, const float* score,
@@ -78,12 +89,23 @@ void infer_block(Rows& rows, int count, const Layer& one, const Layer& two, cons
   for (int column = 0; column < one.weight.columns; column += panel_columns(one.weight.columns - column))
     gaps.times(one.weight, column, count,
                [&](int r) { return ToHidden<T>{one, {hidden.tile_at(r), hidden.depth}, column}; });
-  Floats scores[kAlone.rows];
-  __builtin_memset(scores, 0, sizeof(Floats) * ceil_div(count, kTileRows) * kTileRows);
-  for (int column = 0; column < two.weight.columns; column += panel_columns(two.weight.columns - column))
-    hidden.times(two.weight, column, count,
-                 [&](int r) { return ToScores<T>{two, score, scores + r, column}; });
-  for (int r = 0; r < count; ++r) out[r] = sum_lanes(scores[r]);
+  score_block(hidden, count, two, score, out);
+}
+
+// Calls task(span, scratch) on spans of at most `step` pairs. No pair depends on another, so a thread that
+// is ahead can take more of them.
+template <class Task>
+void infer_in_steps(int threads, int64_t pairs, Layer one, Layer two, int64_t step, int64_t scratch_words,
+                    Task task) {
+  const int64_t work = int64_t(one.weight.columns) * (one.weight.depth + two.weight.columns);
+  const int parts = parts_for(threads, pairs * work, ceil_div(pairs, kTileRows));
+  const PerPart<uint32_t> scratch(parts, scratch_words);
+  step = least(step, share(pairs, 0, parts, kTileRows).last);
+  int64_t taken = 0;
+  each_part(parts, [&](int part) {
+    for (int64_t p; (p = __atomic_fetch_add(&taken, step, __ATOMIC_RELAXED)) < pairs;)
+      task(Span{p, least(p + step, pairs)}, scratch[part]);
+  });
 }
 
 }  // namespace

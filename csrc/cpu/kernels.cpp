@@ -8,6 +8,7 @@
 #include "parts.h"
 #include "passes.h"
 #include "products.h"
+#include "sparse/sparse.h"
 
 namespace abg::cpu {
 namespace {
@@ -22,8 +23,6 @@ template <class T>
 Activations<T> activations_of(NormArgs args) {
   return {{args.z, args.channels}, args.affine};
 }
-
-int64_t pairs_of(PairArgs args) { return int64_t(args.sources) * args.targets; }
 
 // The two ways in which rows reach a pass: as they are, or multiplied by a weight.
 struct Directly {
@@ -47,17 +46,12 @@ struct Times {
   }
 };
 
-// Divides the pairs among threads. make_pass takes a thread's part of `sums`, which are [2, columns] or null.
+// make_pass takes a thread's part of `sums`, which are [2, columns] or null.
 template <class Rows, class Way, class MakePass>
 void over_pairs(int threads, int64_t pairs, Rows rows, Way way, int columns, float* sums,
                 MakePass make_pass) {
-  const int parts = parts_for(threads, pairs * way.work(), ceil_div(pairs, kTileRows));
-  const PerPart<uint32_t> scratch(parts, way.scratch());
-  const Sums partial(parts, 2 * columns, sums);
-  each_part(parts, [&](int part) {
-    way(rows, share(pairs, part, parts, kTileRows), scratch[part], make_pass(partial.from_zero(part)));
-  });
-  partial.add_up();
+  divide_pairs(threads, pairs, kTileRows, way.work(), way.scratch(), columns, sums,
+               [&](Span span, uint32_t* scratch, float* own) { way(rows, span, scratch, make_pass(own)); });
 }
 
 template <class T, class Rows, class Way>
@@ -105,15 +99,14 @@ void sum_by_sign(int threads, PairArgs args, Stored<T> rows, Way way, SideGrads 
   partial.add_up();
 }
 
-// dw [rows, columns] = dzᵀ right. Threads divide the columns of a large dw, and the pairs of a small one.
+// dw [rows, columns] = dzᵀ right.
 template <class T, class Right>
 void sum_over_pairs(int threads, int64_t pairs, const void* dz, int rows, Right right, int columns,
                     float* dw) {
-  constexpr int64_t kSmall = 128 << 10;  // elements, of which each thread can have a copy in its cache
   const int64_t size = int64_t(rows) * columns;
-  threads = parts_for(threads, pairs * size, threads);
-  const int groups = size <= kSmall ? 1 : least(threads, ceil_div(columns, kTileVectors * kMultiple));
-  const int splits = least(threads / groups, ceil_div(pairs, kChunk));
+  const Grid grid =
+      grid_for(threads, pairs, size, ceil_div(columns, kTileVectors * kMultiple), ceil_div(pairs, kChunk));
+  const int groups = grid.groups, splits = grid.splits;
   const PerPart<uint32_t> scratch(groups * splits, outer_scratch(rows));
   const Sums partial(splits, size, dw);
   each_part(groups * splits, [&](int part) {
@@ -227,21 +220,8 @@ void reduce_by_sign(int threads, PairArgs args, const void* dx, SideGrads out) {
 
 void pack(int threads, Type type, const void* weight, bool transposed, int columns, int depth, void* words) {
   with_type(type, [&](auto element) {
-    using T = decltype(element);
-    const int parts = parts_for(threads, int64_t(columns) * depth * kSweepWork, ceil_div(columns, kPanel));
-    each_part(parts, [&](int part) {
-      const Span own = share(columns, part, parts);  // the panels that begin here
-      for (int column = 0, width; column < own.last; column += width) {
-        width = panel_columns(columns - column);
-        if (column < own.first) continue;
-        uint32_t* panel = static_cast<uint32_t*>(words) + int64_t(column) * depth / Operand<T>::kPerWord;
-        if (transposed) {
-          pack_panel<T>(Stored<T>(weight, columns), depth, column, width, panel);
-        } else {
-          pack_panel_of_rows(static_cast<const T*>(weight) + int64_t(column) * depth, depth, width, panel);
-        }
-      }
-    });
+    pack_weight(threads, static_cast<const decltype(element)*>(weight), transposed, columns, depth,
+                panel_columns, static_cast<uint32_t*>(words));
   });
 }
 
@@ -269,20 +249,13 @@ void hidden(int threads, NormArgs args, Packed weight, Slab slab) {
 void infer(int threads, PairArgs args, Layer one, Layer two, const float* score, float* out) {
   with_type(args.type, [&](auto element) {
     using T = decltype(element);
-    const int64_t pairs = pairs_of(args), work = Times<T>{one.weight}.work() + Times<T>{two.weight}.work();
-    const int parts = parts_for(threads, pairs * work, ceil_div(pairs, kTileRows));
-    const PerPart<uint32_t> scratch(parts, infer_scratch<T>(one, two));
-    // No pair depends on another, so a thread that is ahead can take more of them.
     const int64_t block = infer_rows<T>(one, two);
-    const int64_t step = least(kAlone.rows / block * block, share(pairs, 0, parts, kTileRows).last);
-    int64_t taken = 0;
-    each_part(parts, [&](int part) {
-      for (int64_t p; (p = __atomic_fetch_add(&taken, step, __ATOMIC_RELAXED)) < pairs;) {
-        Gaps<T> gaps = gaps_of<T>(args).from(p);
-        for (const int64_t last = least(p + step, pairs); p < last; p += block)
-          infer_block<T>(gaps, least(block, last - p), one, two, score, scratch[part], out + p);
-      }
-    });
+    infer_in_steps(threads, pairs_of(args), one, two, kAlone.rows / block * block, infer_scratch<T>(one, two),
+                   [&](Span span, uint32_t* scratch) {
+                     Gaps<T> gaps = gaps_of<T>(args).from(span.first);
+                     for (int64_t p = span.first; p < span.last; p += block)
+                       infer_block<T>(gaps, least(block, span.last - p), one, two, score, scratch, out + p);
+                   });
   });
 }
 
@@ -342,6 +315,10 @@ const Kernels ABG_KERNELS = {
     weight_grad,
     input_grad,
     look_up_grads,
+    pack_sparse,
+    project_sparse,
+    infer_sparse,
+    weight_grad_sparse,
 };
 
 }  // namespace abg::cpu

@@ -108,6 +108,13 @@ struct Kernels {
   // into tiles of `lookup_tile` that follow each other row by row.
   void (*look_up_grads)(int threads, PairArgs args, const void* dz, const void* weight, int rows,
                         SideGrads out, float* dw);
+
+  // Sparse forms of those with |s - t| in them. For float alone, and null except with AVX2.
+  decltype(pack) pack_sparse;
+  decltype(project) project_sparse;
+  decltype(infer) infer_sparse;
+  // dw [features, rows] += 2 max(s - t, 0)ᵀ dz. The target is transposed, and padded with infinity.
+  decltype(weight_grad) weight_grad_sparse;
 };
 
 // `baseline` is NEON on aarch64 and SSE2 on x86-64. The others exist on x86-64 only.

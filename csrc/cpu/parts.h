@@ -22,6 +22,8 @@ void with_type(Type type, Kernel kernel) {
   type == Type::kFloat32 ? kernel(float{}) : kernel(BFloat16{});
 }
 
+inline int64_t pairs_of(PairArgs args) { return int64_t(args.sources) * args.targets; }
+
 struct Span {
   int64_t first, last;
 };
@@ -30,6 +32,18 @@ struct Span {
 constexpr Span share(int64_t total, int part, int parts, int step = 1) {
   const int64_t steps = ceil_div(total, step);
   return {steps * part / parts * step, least(steps * (part + 1) / parts * step, total)};
+}
+
+struct Grid {
+  int groups, splits;  // of the result, and of the pairs
+};
+
+// For a sum over pairs of `size` elements. Threads divide a large result, and the pairs of a small one.
+constexpr Grid grid_for(int threads, int64_t pairs, int64_t size, int64_t most_groups, int64_t most_splits) {
+  constexpr int64_t kSmall = 128 << 10;  // elements, of which each thread can have a copy in its cache
+  threads = parts_for(threads, pairs * size, threads);
+  const int groups = size <= kSmall ? 1 : least(threads, most_groups);
+  return {groups, int(least(threads / groups, most_splits))};
 }
 
 template <class Task>
@@ -81,6 +95,19 @@ class Sums {
   float* total_;
   PerPart<float> others_;
 };
+
+// Divides the pairs among threads, which each call task(span, scratch, sums). A thread's part of `sums`,
+// which are [2, columns] or null, begins at zero.
+template <class Task>
+void divide_pairs(int threads, int64_t pairs, int step, int64_t pair_work, int64_t scratch_words, int columns,
+                  float* sums, Task task) {
+  const int parts = parts_for(threads, pairs * pair_work, ceil_div(pairs, step));
+  const PerPart<uint32_t> scratch(parts, scratch_words);
+  const Sums partial(parts, 2 * columns, sums);
+  each_part(parts,
+            [&](int part) { task(share(pairs, part, parts, step), scratch[part], partial.from_zero(part)); });
+  partial.add_up();
+}
 
 }  // namespace
 }  // namespace abg::cpu

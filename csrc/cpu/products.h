@@ -188,6 +188,26 @@ void pack_panel_of_rows(const T* weight, int depth, int columns, uint32_t* panel
         panel[k * columns + c] = Operand<T>::word(weight + int64_t(c) * depth + first + k * kStep);
 }
 
+// Threads divide the panels of a weight [columns, depth]. width(left) is that of the next panel.
+template <class T, class Width>
+void pack_weight(int threads, const T* weight, bool transposed, int columns, int depth, Width width,
+                 uint32_t* words) {
+  const int parts = parts_for(threads, int64_t(columns) * depth * kSweepWork, ceil_div(columns, kPanel));
+  each_part(parts, [&](int part) {
+    const Span own = share(columns, part, parts);  // the panels that begin here
+    for (int column = 0, count; column < own.last; column += count) {
+      count = width(columns - column);
+      if (column < own.first) continue;
+      uint32_t* panel = words + int64_t(column) * depth / Operand<T>::kPerWord;
+      if (transposed) {
+        pack_panel<T>(Stored<T>(weight, columns), depth, column, count, panel);
+      } else {
+        pack_panel_of_rows(weight + int64_t(column) * depth, depth, count, panel);
+      }
+    }
+  });
+}
+
 // ---- rows · weightᵀ
 
 // With a narrow weight, `rows` keeps a block in the first-level cache. With a wide one, `bytes` leaves room
@@ -212,8 +232,9 @@ constexpr int64_t multiply_scratch(int depth, BlockLimits limits = kWithPass) {
 // One vector's columns of a block's product.
 struct Column {
   const float* row;
+  int stride = kPanel;
   ABG_INLINE Floats operator()(int) const { return load(row); }
-  ABG_INLINE void next() { row += kPanel; }
+  ABG_INLINE void next() { row += stride; }
 };
 
 // A block of rows as the left operand of a product.

@@ -3,12 +3,14 @@
 Each is documented at its twin in `TorchBackend`.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from abg_fast.edges.backends import processor
+from abg_fast.edges.backends import cpu_sparse, processor
 from abg_fast.edges.backends.cpu import CpuBackend, moments_for
 from abg_fast.edges.backends.extension import CPU
 from abg_fast.edges.backends.operands import Hidden, HiddenSums, KeptSlabs, Layer, Shape, Sides, Weight
@@ -17,6 +19,7 @@ from abg_fast.edges.backends.processor import run
 
 _FUSED_SLAB = 4096  # pairs at least, which repays adding up the weights' gradients
 _FUSED_SCRATCH = 8 << 20  # narrow layers take more pairs, up to this
+_INFERRED = 1 << 16  # pairs at a time: a second or so at the paper's widths, so Ctrl-C is soon heard
 _LOOKUP_SLAB = 192  # source rows, over which a target row's lookups repay adding up their result
 
 
@@ -29,18 +32,21 @@ class _Least(NamedTuple):
 _LEAST_FOR_LOOKUPS = {"avx512": _Least(96, 16, 4096), "avx2": _Least(64, 8, 1024)}
 
 
-def _packed(weight: Tensor) -> Tensor:
+def _packed(weight: Tensor, kernel: str = "pack") -> Tensor:
     columns, depth = weight.shape
     size = 4 if weight.dtype == torch.float32 else CPU.library().packed_bytes(processor.set_index())
     out, transposed = weight.new_empty(columns * depth * size, dtype=torch.uint8), not weight.is_contiguous()
     stored = weight.T if transposed else weight
-    run("pack", stored, weight=stored, transposed=transposed, columns=columns, depth=depth, out=out)
+    run(kernel, stored, weight=stored, transposed=transposed, columns=columns, depth=depth, out=out)
     return out
 
 
-def _weight_fields(weight: Weight) -> dict[str, Any]:
+_packed_sparse = partial(_packed, kernel="pack_sparse")
+
+
+def _weight_fields(weight: Weight, layout: Callable[[Tensor], Tensor] = _packed) -> dict[str, Any]:
     columns, depth = weight.values.shape
-    return {"weight": weight.laid_out(_packed), "columns": columns, "depth": depth}
+    return {"weight": weight.laid_out(layout), "columns": columns, "depth": depth}
 
 
 def _recentre(z: Tensor) -> Tensor:
@@ -68,11 +74,23 @@ def _lookups_pay(sources: int, targets: int, features: int) -> bool:
     )
 
 
+def _sparse_pays(source: Tensor, target: Tensor, channels: int) -> bool:
+    return cpu_sparse.pays(source.shape[0], target.shape[0], source.shape[1], channels, source.dtype)
+
+
+def _first_product(
+    kernel: str, source: Tensor, target: Tensor, weight: Weight
+) -> tuple[str, Callable[[Tensor], Tensor]]:
+    """The faster form of `kernel`, and the layout of the weight that it reads."""
+    if _sparse_pays(source, target, weight.values.shape[0]):
+        return f"{kernel}_sparse", _packed_sparse
+    return kernel, _packed
+
+
 class FusedCpuBackend(CpuBackend):
     """Products of our own: |s - t|, the activations and the gradient of |s - t| never leave the cache."""
 
     name = "cpu-fused"
-    inferred_at_once = 1 << 16  # a third of a second at the paper's widths, so Ctrl-C is soon heard
 
     def preferred(self, operand: torch.dtype) -> bool:
         """Matrix units, Intel's or on Arm, are reached only through the library."""
@@ -85,6 +103,12 @@ class FusedCpuBackend(CpuBackend):
 
     def slab_pairs(self, pair_scratch: int, device_type: str) -> int:
         return max(_FUSED_SLAB, _FUSED_SCRATCH // pair_scratch)
+
+    def inferred_at_once(self, shape: Shape, operand: torch.dtype) -> tuple[int, int] | None:
+        if cpu_sparse.pays(*shape[:4], operand):
+            targets = min(shape.targets, cpu_sparse.MOST_ROWS)
+            return min(_INFERRED // targets, cpu_sparse.MOST_ROWS), targets
+        return max(1, _INFERRED // shape.targets), shape.targets
 
     def slabs_when_kept(self, shape: Shape, operand: torch.dtype, spare: int) -> KeptSlabs | None:
         row = shape.targets * operand.itemsize * shape.channels2  # the only scratch left is dZ2
@@ -115,8 +139,9 @@ class FusedCpuBackend(CpuBackend):
     def project(
         self, source: Tensor, target: Tensor, weight: Weight, centre: Tensor, out: Tensor, measure: bool
     ) -> Tensor | None:
-        fields, sums = pair_fields(source, target) | _weight_fields(weight), moments_for(out, measure)
-        run("project", out, **fields, centre=centre, out=out, sums=sums)
+        kernel, layout = _first_product("project", source, target, weight)
+        fields, sums = pair_fields(source, target) | _weight_fields(weight, layout), moments_for(out, measure)
+        run(kernel, out, **fields, centre=centre, out=out, sums=sums)
         return sums
 
     def hidden(
@@ -129,11 +154,12 @@ class FusedCpuBackend(CpuBackend):
     def infer(
         self, source: Tensor, target: Tensor, one: Layer, two: Layer, score: Tensor, out: Tensor
     ) -> None:
+        kernel, layout = _first_product("infer", source, target, one.weight)
         run(
-            "infer",
+            kernel,
             source,
             **pair_fields(source, target),
-            weight1=one.weight.laid_out(_packed),
+            weight1=one.weight.laid_out(layout),
             centre1=one.centre,
             affine1=one.affine,
             channels1=one.centre.shape[0],
@@ -157,6 +183,8 @@ class FusedCpuBackend(CpuBackend):
         return HiddenSums(carried, sums, dw2)
 
     def weight_grad(self, dz: Tensor, source: Tensor, target: Tensor) -> Tensor:
+        if _sparse_pays(source, target, dz.shape[1]):
+            return cpu_sparse.weight_grad(dz, source, target)
         dw = floats(dz, dz.shape[1], source.shape[1])
         run("weight_grad", dz, **pair_fields(source, target), dz=dz, rows=dz.shape[1], dw=dw)
         return dw

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-INTERFACE_VERSION = 4  # as in csrc/fields.h
+INTERFACE_VERSION = 5  # as in csrc/fields.h
 _TYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
 
 

@@ -127,8 +127,6 @@ class TorchBackend:
     """Whether it has kernels of its own."""
     launch_bound = False
     """Whether a small operation costs its launch alone, so that fewer of them beat cheaper ones."""
-    inferred_at_once = 0
-    """How many pairs `infer` takes at a time, if it needs no scratch for them."""
     feature_multiple, channel_multiple = 8, 16
     """On a CPU, channels that end inside a cache line make threads fight over their column sums, which
     then take ten times as long."""
@@ -173,6 +171,10 @@ class TorchBackend:
     def carried_channels(self, shape: Shape) -> int:
         """The width of what `carry` returns."""
         return shape.channels1
+
+    def inferred_at_once(self, shape: Shape, operand: torch.dtype) -> tuple[int, int] | None:
+        """The most source and target rows for `infer`, if it needs no scratch for their pairs."""
+        return None
 
     def slabs_when_kept(self, shape: Shape, operand: torch.dtype, spare: int) -> KeptSlabs | None:
         """Larger slabs, if less scratch is needed once everything is kept. `spare` bytes are left."""
