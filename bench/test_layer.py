@@ -4,12 +4,14 @@ forward and backward, in bfloat16."""
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 from measure import GIB, bars_are_set_for, best_seconds, instruction_set
 from workloads import Layer
 
+from abg_fast.edges.backends import cpu_sparse
 from abg_fast.edges.backends.cpu_fused import FusedCpuBackend
 from abg_fast.edges.backends.processor import has_bfloat16
 from abg_fast.edges.backends.pytorch import TorchBackend
@@ -69,17 +71,22 @@ def test_cpu(race, compiled, bfloat16, features, width, bar):
     race_edges(race, layer, peers, {"compiled": bar, "compiled, strongest": 1.15}, at_most_gib=0.3)
 
 
-def test_cpu_stays_close_to_its_products(race, monkeypatch):
+@pytest.fixture
+def dense(monkeypatch):
+    monkeypatch.setattr(cpu_sparse, "pays", lambda *_: False)
+
+
+def test_cpu_stays_close_to_its_products(race, monkeypatch, dense):
     """A tight guard. Both sides are bound by the same arithmetic, so a busy machine slows them alike."""
     monkeypatch.setattr(FusedCpuBackend, "first_grads", TorchBackend.first_grads)
     layer = Layer.of("cpu", 32, bfloat16=False)
     calls = {"ours": layer.call(layer.edges()), "products alone": layer.products()}
     bar = 0.9 if bars_are_set_for("cpu") else 0.7
-    race(describe(layer, "Edges without lookups"), "cpu", calls, {"products alone": bar}, rounds=11)
+    race(describe(layer, "Edges by dense products"), "cpu", calls, {"products alone": bar}, rounds=11)
 
 
 @pytest.mark.skipif(not instruction_set().startswith("avx"), reason="lookups need AVX2")
-def test_cpu_lookups_beat_our_products(race):
+def test_cpu_lookups_beat_our_products(race, dense):
     """The tight guard on what the last one leaves out."""
     layer = Layer.of("cpu", 32, bfloat16=False)
     calls = {
@@ -88,6 +95,15 @@ def test_cpu_lookups_beat_our_products(race):
     }
     bar = 1.7 if instruction_set() == "avx2" else 1.3
     race(describe(layer, "First layer's gradients"), "cpu", calls, {"ours, by products": bar})
+
+
+@pytest.mark.skipif(instruction_set() != "avx2", reason="sparse products are taken only on AVX2")
+def test_cpu_sparse_products_beat_our_dense_ones(race):
+    """The tight guard on what both of those leave out."""
+    layer = Layer.of("cpu", 32, bfloat16=False)
+    sparse = layer.first_products()
+    calls = {"ours": sparse, "ours, dense": mock.patch.object(cpu_sparse, "pays", lambda *_: False)(sparse)}
+    race(describe(layer, "First layer and its weight's gradient"), "cpu", calls, {"ours, dense": 1.2})
 
 
 @pytest.mark.parametrize(
@@ -107,8 +123,7 @@ def test_cpu_lookups_beat_our_products(race):
 def test_cpu_at_other_shapes(race, compiled, bfloat16, shape, training):
     """Nothing was tuned on the shapes that train here."""
     layer = Layer("cpu", *shape, training=training, bfloat16=bfloat16)
-    bar = 1.1 if training or has_bfloat16() else 1.05  # with AVX2, both sides infer near the cores' peak
-    race_edges(race, layer, {"compiled": compiled(layer.plain_edges())}, {"compiled": bar})
+    race_edges(race, layer, {"compiled": compiled(layer.plain_edges())}, {"compiled": 1.1})
 
 
 @pytest.mark.parametrize(("features", "width"), [(48, 64), (384, 128), (2048, 512)])

@@ -114,14 +114,29 @@ class Layer:
 
         return work
 
-    def first_grads(self, take):
-        """The first layer's three gradients by `take`, a backend's method, on features after a ReLU."""
+    def first_layer(self):
+        """Features after a ReLU, and the kept channels' weight and output gradient."""
         channels = round_up(round((1 - self.dropout) * 2 * self.width), 16)
         sides = Sides(*(torch.randn(rows, self.features).relu() for rows in (self.sources, self.targets)))
-        operands, ds = Sides(*(side.to(self.dtype) for side in sides)), torch.empty_like(sides.source)
         dz = torch.randn(self.sources * self.targets, channels, dtype=self.dtype)
-        weight = torch.randn(channels, self.features, dtype=self.dtype)
+        return sides, torch.randn(channels, self.features, dtype=self.dtype), dz
+
+    def first_grads(self, take):
+        """The first layer's three gradients by `take`, a backend's method."""
+        sides, weight, dz = self.first_layer()
+        operands, ds = Sides(*(side.to(self.dtype) for side in sides)), torch.empty_like(sides.source)
         return lambda: take(backend_named("cpu-fused"), dz, Weight(weight), operands, sides, ds)
+
+    def first_products(self):
+        """The first layer's two products in a step on fixed features, without the ties that help us."""
+        (sides, weight, dz), backend = self.first_layer(), backend_named("cpu-fused")
+        sides, z, centre = [side.normal_() for side in sides], torch.empty_like(dz), dz[0]
+
+        def work():
+            backend.project(*sides, Weight(weight), centre, z, True)
+            backend.weight_grad(dz, *sides).contiguous()
+
+        return work
 
     def floor(self):
         """Seconds for the kept channels' products alone, at the best rate that a large product reaches."""
