@@ -105,7 +105,9 @@ def test_a_short_clip_is_no_slower_than_decoding_all_of_it(benchmark, tmp_path, 
             return [frame.to_image() for n, frame in enumerate(container.decode(video=0)) if n % step == 0]
 
     benchmark(sampled, path, 16)
-    ours, peer = best_seconds(lambda: sampled(path, 16), 20), best_seconds(plainly, 20)
+    # By turns: the lead is a tenth, and a busy second would otherwise fall on one side alone.
+    turns = [(best_seconds(lambda: sampled(path, 16), 2), best_seconds(plainly, 2)) for _ in range(30)]
+    ours, peer = map(min, zip(*turns, strict=True))
     report(benchmark, ours_ms=1e3 * ours, plain_ms=1e3 * peer)
     assert ours <= peer
 
