@@ -5,7 +5,7 @@ Each is documented at its twin in `TorchBackend`.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from torch import Tensor
 from abg_fast.edges.backends import cpu_sparse, processor
 from abg_fast.edges.backends.cpu import CpuBackend, moments_for
 from abg_fast.edges.backends.extension import CPU
-from abg_fast.edges.backends.operands import Hidden, HiddenSums, KeptSlabs, Layer, Shape, Sides, Weight
+from abg_fast.edges.backends.operands import Hidden, HiddenSums, KeptSlabs, Layer, Least, Shape, Sides, Weight
 from abg_fast.edges.backends.portable import floats, norm_fields, pair_fields
 from abg_fast.edges.backends.processor import run
 
@@ -21,15 +21,7 @@ _FUSED_SLAB = 4096  # pairs at least, which repays adding up the weights' gradie
 _FUSED_SCRATCH = 8 << 20  # narrow layers take more pairs, up to this
 _INFERRED = 1 << 16  # pairs at a time: a second or so at the paper's widths, so Ctrl-C is soon heard
 _LOOKUP_SLAB = 192  # source rows, over which a target row's lookups repay adding up their result
-
-
-class _Least(NamedTuple):
-    features: int
-    side: int
-    pairs: int
-
-
-_LEAST_FOR_LOOKUPS = {"avx512": _Least(96, 16, 4096), "avx2": _Least(64, 8, 1024)}
+_LEAST_FOR_LOOKUPS = {"avx512": Least(96, 16, 4096), "avx2": Least(64, 8, 1024)}
 
 
 def _packed(weight: Tensor, kernel: str = "pack") -> Tensor:
@@ -65,13 +57,7 @@ def _lookups_pay(sources: int, targets: int, features: int) -> bool:
     """Where they were measured to beat the products. Each table serves a row's features, each addition to
     the gradients a row's pairs, and tiling the weight all the pairs."""
     least = _LEAST_FOR_LOOKUPS.get(processor.instruction_set().removesuffix("_bf16"))
-    if least is None:
-        return False
-    return (
-        features >= least.features
-        and min(sources, targets) >= least.side
-        and sources * targets >= least.pairs
-    )
+    return least is not None and least.reached_by(sources, targets, features)
 
 
 def _sparse_pays(source: Tensor, target: Tensor, channels: int) -> bool:

@@ -5,9 +5,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from abg_fast.edges.backends import processor
+from abg_fast.edges.backends.operands import Least
 from abg_fast.edges.backends.portable import floats, pair_fields
 
 MOST_ROWS = 1024  # a side at a time in inference, where their products are outside the budget
+_LEAST = Least(features=128, side=16, pairs=2048)
 _TRIED = 64  # pairs, which decide the order of the sides for the weight's gradient
 
 
@@ -15,10 +17,8 @@ def pays(sources: int, targets: int, features: int, channels: int, operand: torc
     """Where they were measured to beat the dense ones. A list serves all the channels, a row's own product
     all its pairs, and a second layout of the weight all the pairs."""
     return (
-        features >= 128
+        _LEAST.reached_by(sources, targets, features)
         and channels >= 96
-        and min(sources, targets) >= 16
-        and sources * targets >= 2048
         and operand == torch.float32
         and processor.instruction_set() == "avx2"
     )

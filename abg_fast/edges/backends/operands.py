@@ -16,6 +16,21 @@ class Shape(NamedTuple):
     channels2: int
 
 
+class Least(NamedTuple):
+    """The sizes from which one form of a product beats another."""
+
+    features: int
+    side: int
+    pairs: int
+
+    def reached_by(self, sources: int, targets: int, features: int) -> bool:
+        return (
+            features >= self.features
+            and min(sources, targets) >= self.side
+            and sources * targets >= self.pairs
+        )
+
+
 class KeptSlabs(NamedTuple):
     """The most source rows at a time once nothing is recomputed."""
 
