@@ -13,6 +13,7 @@ from measure import best_seconds
 from abg_fast.data import BatchStream, Domain, ReadOptions
 from abg_fast.data.conversion import pack_input
 from abg_fast.data.stored.pack_file import write_pack
+from abg_fast.data.stored.torch_files import load_tensors
 from abg_fast.data.unread import Unread
 
 BATCH, FRAMES, WIDTH = 128, 5, 2048  # the paper's batch
@@ -42,7 +43,7 @@ def test_a_batch_from_a_pack_is_50_times_as_fast_as_from_t7_files(benchmark, tmp
     )
     packed = pack_input(listing, tmp_path / "a.pack", ReadOptions())
     files = [tmp_path / f"v{video}/img_{2 * k + 1:05}.t7" for video in range(BATCH) for k in range(FRAMES)]
-    loose = best_seconds(lambda: torch.stack([torch.load(file, weights_only=True) for file in files]))
+    loose = best_seconds(lambda: torch.stack([load_tensors(file) for file in files]))
 
     def hundred_batches():  # back to back, so that prefetching hides nothing
         with closing(BatchStream(packed, BATCH, FRAMES, 0, "cpu")) as stream:

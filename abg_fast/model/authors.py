@@ -15,6 +15,7 @@ from abg_fast.errors import InputError
 from abg_fast.model.alignment import Critic, ScaleCritics, attention
 from abg_fast.model.methods import Conditional
 from abg_fast.model.settings import Architecture
+from abg_fast.pickles import load_plain
 
 Attention = Literal["none", "TransAttn"]  # their --use_attn
 
@@ -107,7 +108,7 @@ def load_file(path: Path) -> Any:
     numbers = [np.dtype, *(type(np.dtype(kind)) for kind in ("f4", "f8", "i4", "i8"))]
     try:
         with torch.serialization.safe_globals([scalar, (scalar, "numpy.core.multiarray.scalar"), *numbers]):  # type: ignore[list-item]
-            return torch.load(path, map_location="cpu", weights_only=True)
+            return load_plain(path)
     except (FileNotFoundError, IsADirectoryError, PermissionError):
         raise
     except Exception as error:  # a damaged pickle can fail in any way

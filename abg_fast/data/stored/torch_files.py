@@ -1,8 +1,7 @@
-"""Files of `torch.save`, of which only tensors and plain containers are ever loaded."""
+"""Features in files of `torch.save`."""
 
 import pickle
 import warnings
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ import torch
 
 from abg_fast.domains.problems import cause
 from abg_fast.errors import InputError
+from abg_fast.pickles import load_plain
 
 MAPPED_BYTES = 1 << 20  # a larger file is mapped, so that a segment of it costs only its own length
 
@@ -19,12 +19,10 @@ def is_dense(value: Any) -> bool:
 
 
 def load_tensors(path: Path) -> Any:
-    """From the old or the zip format."""
     try:
-        mapped = path.stat().st_size > MAPPED_BYTES and zipfile.is_zipfile(path)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about pickle protocols, once for each file
-            return torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
+            return load_plain(path, mmap=path.stat().st_size > MAPPED_BYTES)
     except pickle.UnpicklingError:
         raise InputError(f"{path.name} is damaged or holds more than a tensor, and is never run") from None
     except Exception as error:  # a cut file ends in any of a dozen types
