@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import sys
 import threading
 import warnings
 from collections import deque
@@ -10,7 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,8 +25,6 @@ from abg_fast.errors import InputError
 MAX_DEFAULT_WORKERS = 16
 ITEMS_PER_WORKER = 8  # fewer do not repay starting a worker
 Result = np.ndarray | str
-Given = TypeVar("Given")
-Made = TypeVar("Made")
 
 
 def read_each(
@@ -42,7 +41,7 @@ def read_each(
     yield from shown(results, doing, len(items))
 
 
-def read_groups(
+def read_groups[Made](
     read: Callable[[list[Item]], Sequence[Made | InputError]],
     groups: Sequence[list[Item]],
     workers: int | None,
@@ -64,7 +63,7 @@ def read_groups(
         yield from shown(chain.from_iterable(results), doing, sum(map(len, groups)))
 
 
-def in_threads(
+def in_threads[Given, Made](
     work: Callable[[Given], Made], given: Iterable[Given], workers: int
 ) -> Generator[Made, None, None]:
     """`map`, a few steps ahead.
@@ -97,7 +96,7 @@ def _default_workers(most: int) -> int:
 
 
 def _in_processes(attempt: Callable[[Any], Result], items: Any, workers: int) -> Iterator[Result]:
-    """`torch.load` is mostly Python, so threads would take turns."""
+    """Unpickling is mostly Python, so threads would take turns."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
         # Its own generator, or the loader would draw from the caller's and change a seeded run.
@@ -108,6 +107,8 @@ def _in_processes(attempt: Callable[[Any], Result], items: Any, workers: int) ->
                 num_workers=workers,
                 collate_fn=attempt,
                 worker_init_fn=_end_with_parent,
+                # Python's default, a fork server, would run the user's script again in each worker.
+                multiprocessing_context="fork" if sys.platform == "linux" else None,
                 generator=torch.Generator(),
             )
         )

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -118,3 +121,12 @@ def test_info_checks_videos_without_a_backbone(tmp_path):
     text, problems = examine(path, ReadOptions(backbone=str(tmp_path / "no backbone")))
     assert "videos    2\nframes    35 (10 to 25 a video)\nseconds   1.4" in text
     assert problems == 1 and "line 4" in text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, workers import the script")
+def test_workers_do_not_run_a_script_that_has_no_main_guard(tmp_path):
+    for video in range(3):
+        write_t7(tmp_path / f"videos/v{video}", features(2, 4))
+    code = "from abg_fast.data import *\nprint(len(read_domain('videos', ReadOptions(workers=2))))"
+    command = [sys.executable, write(tmp_path / "script.py", code)]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True) == "3\n"
