@@ -16,6 +16,7 @@ from abg_fast.checks import check_count
 from abg_fast.devices import choose_device
 from abg_fast.edges.backends import verdicts
 from abg_fast.edges.backends.catalogue import BACKENDS
+from abg_fast.edges.backends.processor import has_bfloat16
 from abg_fast.edges.network import EdgeNetwork
 from abg_fast.edges.trial import TOLERANCES
 from abg_fast.errors import InputError
@@ -76,7 +77,9 @@ class Check:
         log.info("Timing on %s", device)
         eager = cache(lambda precision: _milliseconds("reference", precision, device, videos))
         for row in rows:
-            if row.result == "passed":
+            # Without the instructions, PyTorch takes minutes over bfloat16, and no default would choose it.
+            emulated = device.type == "cpu" and row.type == "bfloat16" and not has_bfloat16()
+            if row.result == "passed" and not emulated:
                 row.ms, row.eager_ms = _milliseconds(row.backend, row.type, device, videos), eager(row.type)
         return {
             "name": str(device),

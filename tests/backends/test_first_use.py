@@ -18,6 +18,7 @@ from abg_fast.edges import trial
 from abg_fast.edges.backends import choice, isolation, verdicts
 from abg_fast.edges.backends.catalogue import BACKENDS, FAMILIES
 from abg_fast.edges.backends.isolation import Outcome
+from abg_fast.edges.backends.processor import has_bfloat16
 
 CPU, FIRST = torch.device("cpu"), "cpu-portable"
 pytestmark = pytest.mark.skipif(bool(BACKENDS[FIRST].fault(CPU)), reason="needs the CPU extension")
@@ -234,7 +235,8 @@ def test_check_reports_every_backend_and_renews_the_verdict(capsys, trials, wron
     for row in rows:
         failed = wrong and row["backend"] == FIRST
         assert row["result"] == ("failed" if failed else "passed")
-        assert row["ms"] is None if failed else row["ms"] > 0 and row["eager_ms"] > 0
+        untimed = failed or (row["type"] == "bfloat16" and not has_bfloat16())
+        assert row["ms"] is None if untimed else row["ms"] > 0 and row["eager_ms"] > 0
     assert bool(verdicts.verdict(FIRST, CPU, torch.float32)) == wrong
 
 
