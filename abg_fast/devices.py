@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -13,10 +13,7 @@ _HOST_MEMORY = (
 )
 
 
-Question = TypeVar("Question", bound=Callable[..., Any])
-
-
-def constant_when_traced(question: Question) -> Question:
+def constant_when_traced[Question: Callable[..., Any]](question: Question) -> Question:
     """Have torch.compile ask this about the machine once, and not trace it.
 
     This is `torch.compiler.assume_constant_result`, without the second that its imports take.

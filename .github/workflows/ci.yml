@@ -16,7 +16,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.12"
+          python-version-file: .python-version
       - name: Install nvcc, and a compiler for Arm
         run: sudo apt-get update && sudo apt-get install --yes --no-install-recommends nvidia-cuda-toolkit g++-aarch64-linux-gnu
       - run: .ci/run

@@ -2,14 +2,12 @@
 
 import sys
 from collections.abc import Iterable
-from typing import TypeVar
 
 from tqdm import tqdm
 
-T = TypeVar("T")
 DELAY = 1  # seconds: quick work shows nothing
 
 
-def shown(steps: Iterable[T], doing: str, total: int | None = None) -> Iterable[T]:
+def shown[T](steps: Iterable[T], doing: str, total: int | None = None) -> Iterable[T]:
     interval = 0.2 if sys.stderr.isatty() else 10  # a log keeps every redrawing
     return tqdm(steps, doing, total=total, unit=" videos", mininterval=interval, delay=DELAY)

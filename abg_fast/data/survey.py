@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 from abg_fast.data.classes.class_file import ClassFile
 from abg_fast.data.classes.folder_evidence import check_folders, folders_of
@@ -33,7 +32,6 @@ log = logging.getLogger("abg_fast")
 
 Surveyed = Domain | Unread | Listing
 """An input that is ready, one whose feature files are still to read, or one with videos to extract."""
-Labelled = TypeVar("Labelled", Domain, Listing)
 
 _ADVICE = {
     (PARTIAL_SUFFIX,): "was left by an interrupted run: run that command again",
@@ -115,7 +113,7 @@ def _folder(item: Item) -> str:
     return folders_of([item.member])[0] if item.kind is Kind.HDF5 else item.path.parent.name
 
 
-def _relabelled(
+def _relabelled[Labelled: (Domain, Listing)](
     found: Labelled,
     folders: Sequence[str],
     where: Callable[[int], str],

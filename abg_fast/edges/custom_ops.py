@@ -3,20 +3,17 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import wraps
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from abg_fast.errors import InputError
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
 USE_REFERENCE = 'build the layer with backend="reference", which holds the whole N x M x D tensor'
 
 
-class Operation(Generic[P, R]):
+class Operation[**P, R]:
     """A function whose first argument is a tensor, registered as a custom op for tracers and modes.
 
     Plain eager calls skip the dispatcher, which would double the time of a small one.

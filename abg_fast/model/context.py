@@ -36,7 +36,7 @@ def stand_ins(videos: Tensor, norm: Any, generator: torch.Generator) -> Tensor:
     if len(tame) < _CROWD and getattr(norm, "running_mean", None) is not None:
         variance, mean = norm.running_var, norm.running_mean
     elif len(tame) > 1:
-        variance, mean = torch.var_mean(videos[tame].double(), (0, 1))
+        variance, mean = torch.var_mean(videos[tame.tolist()].double(), (0, 1))
     else:
         raise InputError("a context made from one video would give it away: pass more, or exact=True")
     noise = torch.randn(videos.shape, generator=generator).to(videos.device)

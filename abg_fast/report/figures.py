@@ -57,7 +57,7 @@ def confusion(labels: np.ndarray, predictions: np.ndarray, names: Sequence[str])
     for axis in (axes.xaxis, axes.yaxis):
         _name_ticks(axis, range(len(classes)), [names[label] for label in classes])
     if len(classes) <= _MOST_NUMBERED:
-        for row, column in np.argwhere(shares >= 0.5):
+        for row, column in np.argwhere(shares >= 0.5).tolist():
             share = shares[row, column]
             colour = "white" if share > 55 else "black"
             axes.text(column, row, f"{share:.0f}", ha="center", va="center", size=8, color=colour)

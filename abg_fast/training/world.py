@@ -74,7 +74,9 @@ def joined(device: str | None) -> Iterator[World]:
         torch.cuda.set_device(place)
     if ours:
         dist.init_process_group("nccl" if place.type == "cuda" else "gloo")
-    world = World(place, dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo"))
+    control = dist.new_group(backend="gloo")
+    assert isinstance(control, dist.ProcessGroup)  # every process is in it
+    world = World(place, dist.get_rank(), dist.get_world_size(), control)
     try:
         yield world
     except RuntimeError as error:

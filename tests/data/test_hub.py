@@ -49,9 +49,9 @@ def hub(tmp_path, monkeypatch):
 
         do_HEAD = do_GET
 
-    def only_ours(host, *rest, look_up=socket.getaddrinfo):
+    def only_ours(host, *rest, look_up=socket.getaddrinfo, **named):
         assert host == "127.0.0.1"
-        return look_up(host, *rest)
+        return look_up(host, *rest, **named)
 
     with serving(Handler) as address:
         settings = {
@@ -59,6 +59,7 @@ def hub(tmp_path, monkeypatch):
             "HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
             "HF_HUB_CACHE": str(tmp_path / "hub"),
             "HF_HUB_OFFLINE": False,
+            "HF_HUB_ETAG_TIMEOUT": 10,
             "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
         }
         for name, value in settings.items():

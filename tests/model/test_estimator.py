@@ -48,7 +48,7 @@ def test_in_a_pipeline(classes):
 
 def test_in_a_search_with_routed_domains():
     search = GridSearchCV(
-        ABGClassifier(**OPTIONS), {"learning_rate": [0.0, 0.04]}, cv=[(range(48), range(48))]
+        ABGClassifier(**OPTIONS), {"learning_rate": [0.0, 0.04]}, cv=[(np.arange(48), np.arange(48))]
     )
     with sklearn.config_context(enable_metadata_routing=True):
         search.fit(X, Y, sample_domain=DOMAINS)

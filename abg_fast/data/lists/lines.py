@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,6 @@ MAX_TEXT_BYTES = 256 << 20  # Kinetics-700 in 100-character lines is a quarter o
 MAX_LINE_LENGTH = 32_768
 HEADER_SEARCH = 10  # lines: a spreadsheet's title rows may come first
 _OPEN_CELL = re.compile(r'(?:^|[,;\t|]) *"(?:[^"]|"")*$')
-T = TypeVar("T")
 
 
 class Line(NamedTuple):
@@ -63,7 +62,7 @@ def lines_of(path: Path, text: str) -> list[Line]:
     return lines
 
 
-def evenly(values: list[T], count: int) -> list[T]:
+def evenly[T](values: list[T], count: int) -> list[T]:
     """At most `count` of the values, from the first to the last."""
     if len(values) <= count:
         return values
