@@ -63,7 +63,7 @@ def test_every_cut_is_refused(load):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        (b"K\x07N", b"J\xff\xff\xff\x7fN", "shorter than its tensors"),
+        (b"K\x07N", b"\x8a\x07\x00\x00\x00\x00\x00\x00\x01N", "shorter than its tensors"),
         (b"K\x07\x85", b"K\x08\x85", "out of bounds"),
         (b"\x80\x02]q\x00", b"\x80\x02]q\x00.", "damaged"),
         (b"_rebuild_tensor_v2", b"_rebuild_nested_tensor", "never run"),
