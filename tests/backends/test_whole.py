@@ -6,6 +6,7 @@ from support import assert_as_accurate_as_eager, error, run_edge, sharpened, var
 
 from abg_fast import EdgeNetwork
 from abg_fast.edges.backends import extension
+from abg_fast.edges.backends.catalogue import backend_named
 
 
 def problem(device, n=11, m=23, d=40, **settings):
@@ -46,7 +47,9 @@ def test_the_extension_has_the_interface_that_python_expects(device):
     assert extension.CUDA.problem() == ""
 
 
-def test_a_strided_tensor_never_reaches_the_extension(device):
-    strided = torch.ones(4, 4, device=device).T[:, :2]
-    with pytest.raises(RuntimeError, match="contiguous"):
-        extension.CUDA.call("row_sums", strided, {"grad": strided})
+@pytest.mark.parametrize("fault", ["strided", "elsewhere"])
+def test_a_strided_or_misplaced_tensor_never_reaches_a_kernel(device, fault):
+    grad = torch.ones(4, 4, device=device)
+    edges = grad.T if fault == "strided" else grad.to("meta")
+    with pytest.raises(RuntimeError, match=f"row_sums needs edges contiguous and on {device}"):
+        backend_named("cuda-portable").row_sums(grad, edges)

@@ -68,13 +68,17 @@ def last_of_ours(frames):
     return f"at {frame.filename}:{frame.lineno}"
 
 
+def launch(device, fields=None):
+    """Stands for any function of the extension, and refuses the tensors that it would."""
+    for name, value in (fields or {}).items():
+        assert not torch.is_tensor(value) or (value.device == device and value.is_contiguous()), name
+
+
 def pretend():
     """An H100 on which kernels are launched and do nothing."""
     card = SimpleNamespace(major=9, minor=0, total_memory=80 << 30, multi_processor_count=132)
     library = extension.CUDA.library()
-    inert = {
-        name: mock.Mock() for name in dir(library) if callable(getattr(library, name)) and name[0] != "_"
-    }
+    inert = {name: launch for name in dir(library) if callable(getattr(library, name)) and name[0] != "_"}
 
     class Device(nullcontext):
         pass

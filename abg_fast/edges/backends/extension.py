@@ -1,4 +1,4 @@
-"""The one door to the compiled modules, which take addresses: tensors are checked and unwrapped here."""
+"""The one door to the compiled modules."""
 
 import importlib
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-INTERFACE_VERSION = 5  # as in csrc/fields.h
+INTERFACE_VERSION = 6  # as in csrc/fields.h
 _TYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
 
 
@@ -34,19 +34,9 @@ class Extension:
         return ""
 
     def call(self, name: str, on: Tensor, fields: dict[str, Any]) -> None:
-        """Run kernel `name` in the type of `on`. Tensors in `fields` become addresses, and None null."""
-        device = on.device
-        for field, value in fields.items():
-            if type(value) is int:
-                continue
-            if value is None:
-                fields[field] = 0
-            elif not isinstance(value, (int, float)):
-                if value.device != device or not value.is_contiguous():
-                    raise RuntimeError(f"{name} needs {field} contiguous and on {device}")
-                fields[field] = value.data_ptr()
+        """Run kernel `name` in the type of `on`. Its tensors must be contiguous and on the same device."""
         fields["type"] = _TYPES[on.dtype]
-        getattr(self.library(), name)(**fields)
+        getattr(self.library(), name)(on.device, fields)
 
 
 CUDA = Extension("abg_fast._C", "CUDA", "the CUDA toolkit (12 or later)")
