@@ -1,6 +1,6 @@
 """Files of `torch.save`, of which only tensors and plain values are ever built.
 
-PyTorch's safe loader takes the zip format alone since 2.16. The field's `.t7` features and the authors'
+PyTorch 2.16's safe loader takes the zip format alone. The field's `.t7` features and the authors'
 checkpoints are in the format before it, which is read here: five pickles, and then each storage's bytes.
 """
 
