@@ -73,7 +73,7 @@ def timed(function, measured, key):
         yield
 
 
-def measure(variant, source, target, seed):
+def measure(variant, source, target, seed, **more):
     measured = {}
     if VARIANTS[variant] is None:
         probabilities = scikit_learn(source, target)
@@ -83,7 +83,7 @@ def measure(variant, source, target, seed):
             timed("make_plan", measured, "pilot_seconds"),
             timed("run_steps", measured, "training_seconds"),
         ):
-            options = SIZES | VARIANTS[variant]
+            options = SIZES | VARIANTS[variant] | more
             model, summary = abg_fast.train(source, target, folder, seed=seed, progress=False, **options)
         probabilities = model.predict(target)
         measured["score"] = summary["label_free_score"]

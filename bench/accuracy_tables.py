@@ -42,16 +42,19 @@ def by_mix(runs):
     return markdown("Mean accuracy", ["", *variants], rows)
 
 
-def by_task(runs):
+def beside(ours, theirs):
     """The default's accuracy, and the baseline's in brackets. Harm is in bold."""
+    text = f"{ours:.0f} ({theirs:.0f})"
+    return f"**{text}**" if ours < theirs - HARM else text
+
+
+def by_task(runs):
     cells, mixes = grouped(runs, "pair", "mix", "variant"), GROUPS["stand-in"].mixes
 
     def cell(pair, mix):
         if not all((pair, mix, variant) in cells for variant in (DEFAULT, BASELINE)):
             return ""
-        ours, theirs = (average(cells[pair, mix, variant]) for variant in (DEFAULT, BASELINE))
-        text = f"{ours:.0f} ({theirs:.0f})"
-        return f"**{text}**" if ours < theirs - HARM else text
+        return beside(*(average(cells[pair, mix, variant]) for variant in (DEFAULT, BASELINE)))
 
     rows = [[pair, *(cell(pair, mix) for mix in mixes)] for group in GROUPS.values() for pair in group.pairs]
     return markdown(f"{DEFAULT} ({BASELINE})", ["", *mixes], rows)

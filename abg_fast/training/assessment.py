@@ -7,6 +7,7 @@ from torch import Tensor
 
 from abg_fast.model.abg import ABG
 from abg_fast.training import views
+from abg_fast.training.census import MANY_CLASSES, Census
 from abg_fast.training.miniature import Sample, agreement
 from abg_fast.training.task import Task
 
@@ -15,20 +16,17 @@ _BISECTIONS = 30
 _CONTRAST = 11.0  # takes the kernel model's scores to logits
 
 
-def assess(model: ABG, task: Task, calibrate: bool = True) -> dict[str, float | None]:
+def assess(model: ABG, task: Task, calibrate: bool = True) -> dict[str, float]:
     """The summary's label-free entries. With `calibrate`, the mean confidence is set to the estimate."""
     sample = Sample(task)
     embeddings = model.embed(task.target.centres(sample.videos, model.config.frames)).embeddings
     with torch.no_grad():
         logits = model.classifier(embeddings.to(model.classifier.weight)).float().cpu()
     predicted = logits.argmax(1)
-    estimate = estimated_accuracy(sample, predicted) if sample.suffices else None
-    if calibrate and estimate is not None:
+    estimate = estimated_accuracy(sample, predicted)
+    if calibrate:
         model.temperature = temperature_for(logits, estimate)
-    return {
-        "label_free_score": sample.score(predicted),
-        "estimated_accuracy": None if estimate is None else 100 * estimate,
-    }
+    return {"label_free_score": sample.score(predicted), "estimated_accuracy": 100 * estimate}
 
 
 def estimated_accuracy(sample: Sample, predicted: Tensor) -> float:
@@ -36,7 +34,10 @@ def estimated_accuracy(sample: Sample, predicted: Tensor) -> float:
 
     One is the chance given to these classes by a classifier that never trained on its own guesses, whose
     scores fade with the distance from the source. The other is how often neighbours get the same class.
+    Both fall with the number of classes, so with many it is the agreement with the nearest class mean.
     """
+    if sample.classes > MANY_CLASSES and not sample.task.opinions:
+        return float((Census(sample).guesses == predicted).float().mean())
     opinions = sample.task.opinions or [
         (_CONTRAST * sample.fit(view)[0]).softmax(1) for view in (sample.view, views.unaligned(*sample.sides))
     ]

@@ -1,6 +1,7 @@
 """A run's data in small: what the pilots are flown on, and what any model is judged on."""
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from abg_fast.data import Domain
 from abg_fast.training import kernel_model, views
 from abg_fast.training.neighbours import main_directions, nearest
 from abg_fast.training.task import Task, labels_of
@@ -51,23 +53,31 @@ def judging_neighbours(rows: Tensor) -> Tensor:
 
 
 class Sample:
-    """Outlines of up to `SAMPLED_VIDEOS` videos of each domain. No hidden label is looked at."""
+    """Outlines of up to `SAMPLED_VIDEOS` videos of each domain. No hidden label is looked at.
 
-    def __init__(self, task: Task) -> None:
-        self.task, self.classes = task, len(task.class_names)
-        sources = _spread_over_classes(task.tame["source"], labels_of(task.source))
+    With a `shortlist`, it knows only those classes, and numbers them from 0.
+    """
+
+    def __init__(self, task: Task, shortlist: np.ndarray | None = None) -> None:
+        self.listed = np.arange(len(task.class_names)) if shortlist is None else shortlist
+        self.task, self.classes = task, len(self.listed)
+        numbers = np.full(len(task.class_names) + 1, -1)  # the last is for label -1
+        numbers[self.listed] = np.arange(self.classes)
+        labels, tame = numbers[labels_of(task.source)], task.tame["source"]
+        candidates = tame[labels[tame] >= 0]
+        sources = spread_over_classes(candidates, labels, SAMPLED_VIDEOS)
+        self.source_share = len(sources) / len(candidates)
         self.videos = draw_target(task.tame["target"])
-        self.labels = torch.tensor(labels_of(task.source)[sources])
-        self.seen = torch.tensor(task.seen[self.videos])
+        self.labels = torch.tensor(labels[sources])
+        self.seen = torch.tensor(numbers[task.seen[self.videos]])
         present = self.labels.bincount(minlength=self.classes) + torch.bincount(
             self.seen[self.seen >= 0], minlength=self.classes
         )
         self.even = F.normalize((present > 0).float(), 1, 0)
-        self.suffices = self.classes <= MAX_CLASSES
 
         segments = most_segments(task.source.width, min(task.source.longest, task.target.longest))
         self.source = views.outline(task.source, sources, segments)
-        self.order_gain = self._order_gain() if segments > 1 and self.suffices else 0.0
+        self.order_gain = self._order_gain() if segments > 1 and self.classes <= MAX_CLASSES else 0.0
         self.ordered = self.order_gain >= _ORDER_GAIN
         if not self.ordered:
             self.source = self.source.mean(1, keepdim=True)
@@ -118,19 +128,20 @@ class Sample:
         table = torch.arange(len(self.task.target))[:, None].repeat(1, found.shape[1])
         return table.index_copy_(0, positions, positions[found])
 
+    def outlines(self, domain: Domain, videos: np.ndarray) -> Iterator[Tensor]:
+        """Of more videos than the sample's own, some at a time."""
+        for first in range(0, len(videos), _DESCRIBED_AT_ONCE):
+            yield views.outline(domain, videos[first : first + _DESCRIBED_AT_ONCE], self.target.shape[1])
+
     def _described(self, videos: np.ndarray) -> Tensor:
         centre, directions = self.view.target.mean(0), main_directions(self.view.target, _SEARCHED_WIDTH)
-        parts = []
-        for first in range(0, len(videos), _DESCRIBED_AT_ONCE):
-            some = videos[first : first + _DESCRIBED_AT_ONCE]
-            rows = self.view.describe(views.outline(self.task.target, some, self.target.shape[1]))
-            parts.append(F.normalize((rows - centre) @ directions, dim=1))
-        return torch.cat(parts)
+        parts = map(self.view.describe, self.outlines(self.task.target, videos))
+        return torch.cat([F.normalize((rows - centre) @ directions, dim=1) for rows in parts])
 
 
-def _spread_over_classes(videos: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def spread_over_classes(videos: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
     """A sample that takes a video from each class in turn, so that rare classes are in it."""
     videos = np.random.default_rng(0).permutation(videos)
     videos = videos[np.argsort(labels[videos], kind="stable")]
     turn = np.arange(len(videos)) - np.searchsorted(labels[videos], labels[videos])
-    return np.sort(videos[np.argsort(turn, kind="stable")[:SAMPLED_VIDEOS]])
+    return np.sort(videos[np.argsort(turn, kind="stable")[:count]])

@@ -11,9 +11,10 @@ from abg_fast.domains.problems import some
 from abg_fast.errors import InputError
 from abg_fast.model.settings import MAX_TRN_FRAMES
 from abg_fast.training import pilots
+from abg_fast.training.census import MANY_CLASSES, Census
 from abg_fast.training.config import Settled, TrainConfig
 from abg_fast.training.guidance import NEIGHBOURS, Guidance
-from abg_fast.training.miniature import MAX_CLASSES, Sample
+from abg_fast.training.miniature import Sample
 from abg_fast.training.task import LEAST_STEPS, Task
 
 _CPU_SIZES = {"width": 64, "batch_size": 32}
@@ -68,23 +69,35 @@ def make_plan(
     where = "a CPU" if device.type == "cpu" else "a GPU"
     reason = f"sized for {len(task.source):,} source and {len(task.target):,} target videos on {where}"
     plan.choose(config, reason, **sizes(task, config, device, processes))
+    shortlist = Census(sample).shortlist() if sample.classes > MANY_CLASSES else sample.listed
+    if shortlist is not None and len(shortlist) < sample.classes:
+        plan.reasons.append(
+            f"The target seems to lack all but {len(shortlist)} of the {sample.classes:,} classes, "
+            "so the pilots choose among those."
+        )
+        sample = Sample(task, shortlist)
     _choose_aggregator(plan, config, sample)
-    if sample.suffices:
-        flown = pilots.fly(sample)
-        vote = pilots.vote(flown, sample.neighbours)
-        if pilots.sees_one_class(vote, sample.neighbours):
-            plan.reasons.append("The target looks like a single class, which aligning would split.")
-            vote = pilots.vote([pilots.unadapted(flown[0])], sample.neighbours)
+    votes = torch.zeros(0 if shortlist is None else len(sample.videos), len(task.class_names))
+    if shortlist is None:
+        plan.reasons.append(
+            "No pilots ran, as the target is spread over many classes: the domains are aligned."
+        )
+    else:
+        vote = _hold_vote(plan, sample)
         _choose_adaptation(plan, config, sample, vote)
         # Pilots that saw only a part of the source know less than the model will.
-        votes = vote.probabilities * len(sample.labels) / len(task.tame["source"])
-    else:
-        votes = torch.zeros(0, sample.classes)
-        plan.reasons.append(
-            f"No pilots ran, as they take {MAX_CLASSES} classes at most: the domains are aligned."
-        )
+        votes[:, shortlist] = vote.probabilities * sample.source_share
     voted_on = torch.from_numpy(sample.videos[: len(votes)])
     return plan, Guidance.start(sample.all_neighbours(NEIGHBOURS), voted_on, votes)
+
+
+def _hold_vote(plan: Plan, sample: Sample) -> pilots.Vote:
+    flown = pilots.fly(sample)
+    vote = pilots.vote(flown, sample.neighbours)
+    if not pilots.sees_one_class(vote, sample.neighbours):
+        return vote
+    plan.reasons.append("The target looks like a single class, which aligning would split.")
+    return pilots.vote([pilots.unadapted(flown[0])], sample.neighbours)
 
 
 def _choose_aggregator(plan: Plan, config: TrainConfig, sample: Sample) -> None:
@@ -110,9 +123,9 @@ def _choose_adaptation(plan: Plan, config: TrainConfig, sample: Sample, vote: pi
         plan.choose(config, reason, shared_norm=True, domain_weight=0.0)
     if config.balance_classes:
         # One more video in each class, so that the model still learns those that seem absent.
-        counts = vote.probabilities.argmax(1).bincount(minlength=sample.classes).numpy() + 1
-        plan.mix = (counts / counts.sum()).tolist()
         names = sample.task.class_names
+        counts = np.bincount(sample.listed[vote.probabilities.argmax(1).numpy()], minlength=len(names)) + 1
+        plan.mix = (counts / counts.sum()).tolist()
         shares = [f"{names[label]} {plan.mix[label]:.0%}" for label in np.argsort(-counts, kind="stable")]
         plan.reasons.append(
             f"Source batches follow the target's estimated class mix: {some(shares, _NAMED_CLASSES)}."

@@ -76,12 +76,15 @@ class View:
     def __init__(
         self, source: Tensor, labels: Tensor, target: Tensor, standards: tuple[Standard, Standard]
     ) -> None:
-        source, self._standard = standards[0](source), standards[1]
+        source, self._standards = standards[0](source), standards
         self._whitening = Whitening(source, labels)
         self.source, self.target = self._whitening(source), self.describe(target)
 
     def describe(self, outlines: Tensor) -> Tensor:
-        return self._whitening(self._standard(outlines))
+        return self._whitening(self._standards[1](outlines))
+
+    def describe_source(self, outlines: Tensor) -> Tensor:
+        return self._whitening(self._standards[0](outlines))
 
 
 def aligned(source: Tensor, labels: Tensor, target: Tensor, mix: Tensor, by_segment: bool = False) -> View:
