@@ -34,15 +34,17 @@ def estimated_accuracy(sample: Sample, predicted: Tensor) -> float:
 
     One is the chance given to these classes by a classifier that never trained on its own guesses, whose
     scores fade with the distance from the source. The other is how often neighbours get the same class.
-    Both fall with the number of classes, so with many it is the agreement with the nearest class mean.
+    With many classes both are too low, so it is the agreement with the nearest class mean or, without a
+    source, the saved model's chance alone.
     """
-    if sample.classes > MANY_CLASSES and not sample.task.opinions:
+    many = sample.classes > MANY_CLASSES
+    if many and not sample.task.opinions:
         return float((Census(sample).guesses == predicted).float().mean())
     opinions = sample.task.opinions or [
         (_CONTRAST * sample.fit(view)[0]).softmax(1) for view in (sample.view, views.unaligned(*sample.sides))
     ]
     chance = max(float(opinion.gather(1, predicted[:, None]).mean()) for opinion in opinions)
-    return math.sqrt(chance * float(agreement(predicted, sample.neighbours)))
+    return chance if many else math.sqrt(chance * float(agreement(predicted, sample.neighbours)))
 
 
 def temperature_for(logits: Tensor, confidence: float) -> float:

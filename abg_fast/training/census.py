@@ -34,16 +34,22 @@ class Census:
 
     def shortlist(self) -> np.ndarray | None:
         """The classes for pilots to choose among, or None if the target is spread over too many."""
-        counts = self.guesses.bincount(minlength=int(self.known[-1]) + 1)
-        even = torch.from_numpy(np.random.default_rng(0).integers(len(self.known), size=len(self.guesses)))
-        found, widest = _variety(counts), _variety(even.bincount())
-        listed = int(counts[self.known].count_nonzero())
-        if found >= max(MANY_CLASSES, _SPREAD * widest) or listed > MAX_CLASSES:
+        if is_spread(self.guesses, len(self.known)):
             return None
-        commonest = counts[self.known].argsort(descending=True, stable=True)
-        return np.sort(self.known[commonest[: max(listed, _LEAST_LISTED)]].numpy())
+        counts = self.guesses.bincount(minlength=int(self.known[-1]) + 1)[self.known]
+        listed = max(int(counts.count_nonzero()), _LEAST_LISTED)
+        return np.sort(self.known[counts.argsort(descending=True, stable=True)[:listed]].numpy())
 
 
-def _variety(counts: Tensor) -> float:
+def is_spread(guesses: Tensor, classes: int) -> bool:
+    """Whether they name more classes than pilots take, or many and nearly as many as an even target would."""
+    if classes <= MANY_CLASSES:
+        return False
+    even = torch.from_numpy(np.random.default_rng(0).integers(classes, size=len(guesses)))
+    nearly_even = _variety(guesses) > max(MANY_CLASSES, _SPREAD * _variety(even))
+    return nearly_even or len(guesses.unique()) > MAX_CLASSES
+
+
+def _variety(guesses: Tensor) -> float:
     """The number of equal classes that would have the same entropy."""
-    return float(torch.special.entr(counts / counts.sum()).sum().exp())
+    return float(torch.special.entr(guesses.bincount() / len(guesses)).sum().exp())

@@ -43,7 +43,7 @@ def label_free_score(predicted: Tensor, neighbours: Tensor, classes: int) -> flo
     shares = predicted.bincount() / len(predicted)
     chance = shares.square().sum()
     kappa = (agreement(predicted, neighbours) - chance) / (1 - chance + 1e-3)
-    variety = torch.special.entr(shares).sum() / math.log(classes)
+    variety = torch.special.entr(shares).sum() / math.log(max(classes, 2))
     return float(kappa + _VARIETY_WEIGHT * variety) / (1 + _VARIETY_WEIGHT)
 
 

@@ -15,7 +15,7 @@ class Row(NamedTuple):
     method: str
     values: tuple[Any, ...]  # of the swept options
     scores: list[float]  # label-free
-    estimates: list[Any]  # of accuracy, label-free; None where there are too many classes for one
+    estimates: list[Any]  # of accuracy, label-free; None in a many-class run of 0.3.0 or earlier
     accuracies: list[Any]  # None without labels
 
 

@@ -11,6 +11,7 @@ from abg_fast.errors import InputError
 from abg_fast.model.abg import ABG
 from abg_fast.model.settings import Architecture
 from abg_fast.training import pilots, views
+from abg_fast.training.census import is_spread
 from abg_fast.training.config import TrainConfig
 from abg_fast.training.kernel_model import kernel
 from abg_fast.training.miniature import draw_target, judging_neighbours, most_segments
@@ -70,14 +71,17 @@ def stand_in_source(saved: ABG, target: Domain) -> tuple[Domain, list[Tensor]]:
     frames = target.centres(videos, saved.config.frames)
     opinions = [saved.predict(frames).float()]
     as_saved = flight.add("as saved", (opinions[0] - 1 / classes, covariance), aligned=False)
-    voters, norm = [as_saved], _norm_for(saved, "target") if saved.input_norms else None
+    voters = [pilots.unadapted(as_saved) if is_spread(opinions[0].argmax(1), classes) else as_saved]
+    norm = _norm_for(saved, "target") if saved.input_norms else None
     if norm is not None and pilots.mostly_one_class(opinions[0]) and _is_familiar(norm, frames):
         voters = [pilots.unadapted(as_saved)]
     elif norm is not None:
         renewed = saved.predict(_moved_onto(norm, frames)).float()
         free = flight.add("re-estimated", (renewed - 1 / classes, covariance), aligned=True, any_mix=False)
         # The statistics of a few classes cannot stand for those of all, and there is no source to reweigh.
-        if (flight.mix(free.probabilities) - flight.even).abs().sum() / 2 <= _MOST_UNEVEN:
+        if is_spread(renewed.argmax(1), classes):
+            voters, opinions = [pilots.unadapted(free)], [*opinions, renewed]
+        elif (flight.mix(free.probabilities) - flight.even).abs().sum() / 2 <= _MOST_UNEVEN:
             voters, opinions = flight.pilots, [*opinions, renewed]
     labels = pilots.vote(voters, neighbours).probabilities.argmax(1).numpy()
     return replace(target.select(videos), labels=labels, class_names=saved.class_names), opinions

@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import make_domain, save_domain
 
-from abg_fast.training.miniature import MAX_CLASSES
 from abg_fast.training.standings import paired_difference
 
 
@@ -135,10 +134,12 @@ def test_methods_beside_auto_take_its_sizes(run, source, target, out):
     assert [(x["width"], x["batch_size"]) for x in options] == [(64, 32)] * 3
 
 
-def test_too_many_classes_for_an_estimate_still_give_a_table_and_a_report(run, flags, out, tmp_path):
-    domain = make_domain(MAX_CLASSES + 1, names=[str(name) for name in range(MAX_CLASSES + 1)])
-    source, bare = (save_domain(tmp_path / f"{x}.npz", domain, labels=x) for x in (True, False))
-    run("compare", *flags(source=source, target=bare, methods="dann", seeds=0))
+def test_a_run_saved_with_no_estimate_still_gives_a_table_and_a_report(run, flags, out, tmp_path):
+    bare = save_domain(tmp_path / "bare.npz", make_domain(names=NAMES), labels=False)
+    words, summary = flags(target=bare, methods="dann", seeds=0), out / "dann/seed-0/summary.json"
+    run("compare", *words)
+    summary.write_text(json.dumps(json.loads(summary.read_text()) | {"estimated_accuracy": None}))
+    run("compare", *words)
     assert table(out)[0]["estimated accuracy"] == ""
     run("report", out / "dann/seed-0")
 

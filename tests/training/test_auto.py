@@ -152,13 +152,6 @@ def test_a_target_larger_than_the_sample_has_neighbours_throughout(monkeypatch):
     assert_exact(votes[voted].sum(1), torch.full((48,), 0.5), 1e-5)  # they saw half of the source
 
 
-def test_too_many_classes_for_pilots_still_train(train, monkeypatch):
-    monkeypatch.setattr(miniature, "MAX_CLASSES", 4)
-    result = train()
-    assert "No pilots ran" in result.summary["choices"]["reasons"][-1] and result.accuracy >= 90
-    assert result.summary["estimated_accuracy"] is None and result.model.temperature == 1
-
-
 @pytest.mark.parametrize("method", ["auto", "abg-no-graph"])
 def test_confidence_falls_with_accuracy(train, method):
     for deviation, least, most in ((0, 90, 100), (4, 20, 65)):
