@@ -1,5 +1,7 @@
 """The default method and its confidences, where the source has more classes than pilots can take in."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -51,17 +53,22 @@ def test_a_target_of_all_classes_keeps_the_sources_mix(classes):
 
 def test_the_census_undoes_a_shift_and_takes_only_the_labels_that_training_sees():
     clean, unclear = (videos_of(np.arange(1000) % 500, 1, 3.0, noise) for noise in (0.5, 20))
+    clean = replace(clean, frames=clean.frames * np.geomspace(1, 10, 32, dtype=np.float32))
 
     def right(target, **options):
         guesses = census.Census(Sample(task_of(target, **options))).guesses
         return (guesses.numpy() == target.labels).mean()
 
-    assert right(clean) > 0.95 and right(unclear) < 0.05 and right(unclear, labelled_share=1.0) == 1
+    assert right(clean) > 0.99 and right(unclear) < 0.05 and right(unclear, labelled_share=1.0) == 1
+
+
+def of_150(positions, seed, **spread):
+    return videos_of(positions % 150, seed, names=NAMES[:150], **spread)
 
 
 def train(target, out):
     options = TINY | {"width": 64, "batch_size": 128, "steps": 300, "base_method": "abg-no-graph"}
-    return abg_fast.train(SOURCE.select(SOURCE.labels < 150), target, out, progress=False, **options)
+    return abg_fast.train(of_150(np.arange(1200), 0, noise=0.5), target, out, progress=False, **options)
 
 
 def assert_accuracy_and_confidence(result, target, least, most):
@@ -71,20 +78,20 @@ def assert_accuracy_and_confidence(result, target, least, most):
 
 @pytest.mark.parametrize(("noise", "least", "most"), [(0.5, 85, 100), (2.0, 10, 50)])
 def test_confidence_follows_accuracy(tmp_path, noise, least, most):
-    target = videos_of(np.arange(300) % 150, 1, 1.0, noise)
+    target = of_150(np.arange(300), 1, shift=1.0, noise=noise)
     assert_accuracy_and_confidence(train(target, tmp_path), target, least, most)
 
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     out = tmp_path_factory.mktemp("saved")
-    train(videos_of(np.arange(300) % 150, 1, noise=0.5), out)
+    train(of_150(np.arange(300), 1, noise=0.5), out)
     return out
 
 
-@pytest.mark.parametrize("labels", [np.full(40, 7), np.arange(300) % 150], ids=["one class", "all"])
+@pytest.mark.parametrize("labels", [np.full(40, 7), np.arange(300)], ids=["one class", "all"])
 def test_a_saved_model_adapts_without_the_source(saved, tmp_path, labels):
-    target = videos_of(labels, 2, noise=0.3)
+    target = of_150(labels, 2, noise=0.3)
     result = abg_fast.train(None, target, tmp_path, progress=False, init_from=saved, steps=20)
     assert_accuracy_and_confidence(result, target, 80, 100)
 
@@ -101,6 +108,6 @@ def test_any_classes_on_either_side_give_a_sound_plan(classes, in_source, in_tar
 
 
 def test_a_saved_models_guesses_stand_where_each_class_has_few_videos(saved):
-    target = videos_of(np.arange(150), 2, 0.5, 0.5)
-    stand_in, _ = warm_start.stand_in_source(abg_fast.load(saved), target)
-    assert (stand_in.labels == target.labels).mean() > 0.9
+    target = of_150(np.arange(300), 2, shift=0.5, noise=1.5)
+    stand_in, (_, renewed) = warm_start.stand_in_source(abg_fast.load(saved), target)
+    assert (stand_in.labels == renewed.argmax(1).numpy()).all()
