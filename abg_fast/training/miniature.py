@@ -66,7 +66,7 @@ class Sample:
         labels, tame = numbers[labels_of(task.source)], task.tame["source"]
         candidates = tame[labels[tame] >= 0]
         sources = spread_over_classes(candidates, labels, SAMPLED_VIDEOS)
-        self.source_share = len(sources) / len(candidates)
+        self.candidates = len(candidates)  # source videos that could have been drawn
         self.videos = draw_target(task.tame["target"])
         self.labels = torch.tensor(labels[sources])
         self.seen = torch.tensor(numbers[task.seen[self.videos]])

@@ -86,7 +86,7 @@ def make_plan(
         vote = _hold_vote(plan, sample)
         _choose_adaptation(plan, config, sample, vote)
         # Pilots that saw only a part of the source know less than the model will.
-        votes[:, torch.from_numpy(shortlist)] = vote.probabilities * sample.source_share
+        votes[:, torch.from_numpy(shortlist)] = vote.probabilities * len(sample.labels) / sample.candidates
     voted_on = torch.from_numpy(sample.videos[: len(votes)])
     return plan, Guidance.start(sample.all_neighbours(NEIGHBOURS), voted_on, votes)
 
