@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"
 
 # Run from a checkout, this finds the compiled extensions in the installed copy.
 __path__ = pkgutil.extend_path(__path__, __name__)

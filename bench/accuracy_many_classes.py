@@ -18,7 +18,7 @@ from tqdm import tqdm
 from abg_fast import Domain
 from abg_fast.training.config import Settled
 
-# No setting was chosen on these pairs.
+# The census's constants were chosen on other pairs.
 PAIRS = (
     "fsdd/theo/theo",
     "fsdd/nicolas/theo",

@@ -16,6 +16,7 @@ MANY_CLASSES = 40  # with more in a target, their mix hardly moves its statistic
 _VIDEOS_A_CLASS = 32
 _SPREAD = 0.65  # of an even target's variety. Wrong guesses make one of few classes look wider than it is
 _LEAST_LISTED = 10  # the pilots need rivals for a target's only class
+_COLLAPSED_VARIETY, _COLLAPSED_SCORE = 0.25, 0.3  # a true handful of classes scores higher
 _COMPARED_AT_ONCE = 256
 
 
@@ -39,6 +40,12 @@ class Census:
         counts = self.guesses.bincount(minlength=int(self.known[-1]) + 1)[self.known]
         listed = max(int(counts.count_nonzero()), _LEAST_LISTED)
         return np.sort(self.known[counts.argsort(descending=True, stable=True)[:listed]].numpy())
+
+    def disowns(self, scores: Tensor) -> bool:
+        """Whether a pilot's `scores` show a shift that drives all videos, faintly, into few classes."""
+        best, guesses = scores.max(1)
+        narrow = _variety(guesses) < _COLLAPSED_VARIETY * _variety(self.guesses)
+        return narrow and float(best.mean()) < _COLLAPSED_SCORE
 
 
 def is_spread(guesses: Tensor, classes: int) -> bool:

@@ -69,26 +69,41 @@ def make_plan(
     where = "a CPU" if device.type == "cpu" else "a GPU"
     reason = f"sized for {len(task.source):,} source and {len(task.target):,} target videos on {where}"
     plan.choose(config, reason, **sizes(task, config, device, processes))
-    shortlist = Census(sample).shortlist() if sample.classes > MANY_CLASSES else sample.listed
-    if shortlist is not None and len(shortlist) < sample.classes:
-        plan.reasons.append(
-            f"The target seems to lack all but {len(shortlist)} of the {sample.classes:,} classes, "
-            "so the pilots choose among those."
-        )
-        sample = Sample(task, shortlist)
+    vote: pilots.Vote | None
+    if sample.classes > MANY_CLASSES:
+        sample, vote = _vote_among_many(plan, sample)
+    else:
+        vote = _hold_vote(plan, sample)
+    votes = torch.zeros(0 if vote is None else len(sample.videos), len(task.class_names))
     _choose_aggregator(plan, config, sample)
-    votes = torch.zeros(0 if shortlist is None else len(sample.videos), len(task.class_names))
-    if shortlist is None:
+    if vote is not None:
+        _choose_adaptation(plan, config, sample, vote)
+        # Pilots that saw only a part of the source know less than the model will.
+        weighed = vote.probabilities * len(sample.labels) / sample.candidates
+        votes[:, torch.from_numpy(sample.listed)] = weighed
+    voted_on = torch.from_numpy(sample.videos[: len(votes)])
+    return plan, Guidance.start(sample.all_neighbours(NEIGHBOURS), voted_on, votes)
+
+
+def _vote_among_many(plan: Plan, sample: Sample) -> tuple[Sample, pilots.Vote | None]:
+    """The sample that the pilots took and their vote, if it is of use."""
+    census = Census(sample)
+    if (shortlist := census.shortlist()) is None:
         plan.reasons.append(
             "No pilots ran, as the target is spread over many classes: the domains are aligned."
         )
-    else:
-        vote = _hold_vote(plan, sample)
-        _choose_adaptation(plan, config, sample, vote)
-        # Pilots that saw only a part of the source know less than the model will.
-        votes[:, torch.from_numpy(shortlist)] = vote.probabilities * len(sample.labels) / sample.candidates
-    voted_on = torch.from_numpy(sample.videos[: len(votes)])
-    return plan, Guidance.start(sample.all_neighbours(NEIGHBOURS), voted_on, votes)
+        return sample, None
+    plan.reasons.append(
+        f"The target seems to hold at most {len(shortlist)} of the {sample.classes:,} classes."
+    )
+    listed = Sample(sample.task, shortlist)
+    vote = _hold_vote(plan, listed)
+    if vote.say_of_aligned < 0.5 and census.disowns(vote.pilots[0].first):
+        plan.reasons.append(
+            "The pilots have collapsed onto a few of them, and are ignored: the domains are aligned."
+        )
+        return listed, None
+    return listed, vote
 
 
 def _hold_vote(plan: Plan, sample: Sample) -> pilots.Vote:

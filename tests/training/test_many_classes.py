@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import TINY, make_domain
 
 import abg_fast
 from abg_fast import Domain, TrainConfig
-from abg_fast.training import census, planning, warm_start
+from abg_fast.training import census, pilots, planning, warm_start
 from abg_fast.training.miniature import Sample
 from abg_fast.training.task import Task
 
@@ -48,7 +49,18 @@ def test_a_target_of_few_classes_gets_their_mix_and_a_vote():
 def test_a_target_of_all_classes_keeps_the_sources_mix(classes):
     source, target = SOURCE.select(SOURCE.labels < classes), videos_of(np.arange(600) % classes, 1, 1.0, 0.5)
     plan, guidance = plan_for(target, source)
-    assert "No pilots ran" in plan.reasons[-1] and plan.mix is None and not guidance.votes.any()
+    assert "No pilots ran" in plan.reasons[1] and plan.mix is None and not guidance.votes.any()
+
+
+@pytest.mark.parametrize(("score", "ignored"), [(0.2, True), (0.5, False)])
+def test_a_faint_vote_for_far_fewer_classes_than_the_census_is_ignored(monkeypatch, score, ignored):
+    def fly(sample):
+        two = F.one_hot(torch.arange(len(sample.videos)) % 2, sample.classes).float()
+        return [pilots.Pilot("unaligned", False, 0.0, score * two, two)]
+
+    monkeypatch.setattr(pilots, "fly", fly)
+    plan, guidance = plan_for(videos_of(np.arange(300) % 30, 1, noise=0.5))
+    assert ("are ignored" in " ".join(plan.reasons)) == ignored == (not guidance.votes.any())
 
 
 def test_the_census_undoes_a_shift_and_takes_only_the_labels_that_training_sees():
