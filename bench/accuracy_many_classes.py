@@ -16,6 +16,7 @@ from accuracy_tasks import domains
 from tqdm import tqdm
 
 from abg_fast import Domain
+from abg_fast.sizes import ceil_div
 from abg_fast.training.config import Settled
 
 # The census's constants were chosen on other pairs.
@@ -44,7 +45,7 @@ def compare(data, pair, classes, present):
     source, target = domains(data, pair, "even", 0)
     source = tripled(source, classes, max(TARGET_VIDEOS, classes * SOURCE_VIDEOS_A_CLASS), 1)
     target = tripled(target, present, TARGET_VIDEOS, 2)
-    steps = Settled.epochs * -(-len(source) // Settled.batch_size)
+    steps = Settled.epochs * ceil_div(len(source), Settled.batch_size)
     return [measure(variant, source, target, 0, steps=steps) for variant in (DEFAULT, BASELINE)]
 
 

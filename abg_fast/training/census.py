@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from abg_fast.training.miniature import MAX_CLASSES, Sample, spread_over_classes
+from abg_fast.training.miniature import MAX_CLASSES, Sample, mix_entropy, spread_over_classes
 from abg_fast.training.task import labels_of
 
 MANY_CLASSES = 40  # with more in a target, their mix hardly moves its statistics
@@ -59,4 +59,4 @@ def is_spread(guesses: Tensor, classes: int) -> bool:
 
 def _variety(guesses: Tensor) -> float:
     """The number of equal classes that would have the same entropy."""
-    return float(torch.special.entr(guesses.bincount() / len(guesses)).sum().exp())
+    return float(mix_entropy(guesses).exp())

@@ -38,12 +38,15 @@ def agreement(predicted: Tensor, neighbours: Tensor) -> Tensor:
     return (predicted[neighbours] == predicted[:, None]).float().mean()
 
 
+def mix_entropy(predicted: Tensor) -> Tensor:
+    return torch.special.entr(predicted.bincount() / len(predicted)).sum()
+
+
 def label_free_score(predicted: Tensor, neighbours: Tensor, classes: int) -> float:
     """From about 0 to 1: how far neighbours get the same class beyond chance, and how many are in use."""
-    shares = predicted.bincount() / len(predicted)
-    chance = shares.square().sum()
+    chance = (predicted.bincount() / len(predicted)).square().sum()
     kappa = (agreement(predicted, neighbours) - chance) / (1 - chance + 1e-3)
-    variety = torch.special.entr(shares).sum() / math.log(max(classes, 2))
+    variety = mix_entropy(predicted) / math.log(max(classes, 2))
     return float(kappa + _VARIETY_WEIGHT * variety) / (1 + _VARIETY_WEIGHT)
 
 

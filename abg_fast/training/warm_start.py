@@ -78,9 +78,9 @@ def stand_in_source(saved: ABG, target: Domain) -> tuple[Domain, list[Tensor]]:
     elif norm is not None:
         renewed = saved.predict(_moved_onto(norm, frames)).float()
         free = flight.add("re-estimated", (renewed - 1 / classes, covariance), aligned=True, any_mix=False)
-        # The statistics of a few classes cannot stand for those of all, and there is no source to reweigh.
         if is_spread(renewed.argmax(1), classes):
             voters, opinions = [pilots.unadapted(free)], [*opinions, renewed]
+        # The statistics of a few classes cannot stand for those of all, and there is no source to reweigh.
         elif (flight.mix(free.probabilities) - flight.even).abs().sum() / 2 <= _MOST_UNEVEN:
             voters, opinions = flight.pilots, [*opinions, renewed]
     labels = pilots.vote(voters, neighbours).probabilities.argmax(1).numpy()
